@@ -1,0 +1,42 @@
+//! JSON as bytes: reading, comparing and writing it without building a tree.
+//!
+//! The public functions take *tokens*: slices of text that has already been validated, with the
+//! quotes of a string included.
+
+mod decimal;
+mod equal;
+pub(crate) mod lexer;
+mod path;
+mod text;
+
+pub use decimal::Decimal;
+pub use equal::same_document;
+pub(crate) use path::{path_to, push_key};
+pub use text::{decode, may_contain, push_quoted};
+
+use crate::Span;
+use lexer::Lexer;
+
+/// The keys and values of a valid object, as tokens, in the order written.
+pub(crate) fn members(object: &[u8]) -> Vec<(&[u8], &[u8])> {
+    let (lexer, mut members) = (Lexer::multiline(object), Vec::new());
+    lexer
+        .each_member(0, |key, at| {
+            let end = lexer.skip(at, u32::MAX)?;
+            members.push((key.span.of(object), Span::new(at, end).of(object)));
+            Ok(end)
+        })
+        .expect("the object was validated");
+    members
+}
+
+/// The items of a valid array, as tokens.
+fn items(array: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let lexer = Lexer::multiline(array);
+    let mut next = lexer.skip_blanks(1);
+    std::iter::from_fn(move || {
+        let (start, end) = (next, lexer.skip(next, u32::MAX).ok()?);
+        next = lexer.skip_blanks(lexer.skip_blanks(end) + 1);
+        Some(&array[start..end])
+    })
+}

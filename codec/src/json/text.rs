@@ -1,0 +1,75 @@
+//! JSON strings to text, and back.
+
+use super::lexer::Lexer;
+use std::borrow::Cow;
+
+/// The text of a valid string token. It is copied only if it holds an escape.
+pub fn decode(token: &[u8]) -> Cow<'_, str> {
+    let inner = &token[1..token.len() - 1];
+    let mut rest = simdutf8::basic::from_utf8(inner).expect("the token was validated");
+    let mut text = String::new();
+    loop {
+        let backslash = match rest.as_bytes() {
+            [b'\\', ..] => 0,
+            bytes => match memchr::memchr(b'\\', bytes) {
+                Some(backslash) => backslash,
+                None if text.is_empty() => return Cow::Borrowed(rest),
+                None => return Cow::Owned(text + rest),
+            },
+        };
+        let escape = Lexer::one_line(rest.as_bytes()).escape(backslash);
+        let (character, end) = escape.expect("the token was validated");
+        text.reserve(rest.len());
+        text.push_str(&rest[..backslash]);
+        text.push(character);
+        rest = &rest[end..];
+    }
+}
+
+/// False only if the text of a string token cannot hold `mark`, which must be ASCII punctuation.
+/// This costs far less than [`decode`].
+pub fn may_contain(token: &[u8], mark: u8) -> bool {
+    debug_assert!(mark.is_ascii_punctuation());
+    let high_digit = b'0' + (mark >> 4);
+    memchr::memchr(mark, token).is_some()
+        || memchr::memchr_iter(high_digit, token).any(|at| token[..at].ends_with(br"\u00"))
+}
+
+/// Appends `text` as a string token, escaping only what JSON requires. This is the canonical form
+/// that [IDs](crate::id) are made from.
+pub fn push_quoted(out: &mut Vec<u8>, text: &str) {
+    // Without an early exit, the compiler turns this search into vector code.
+    if text.bytes().fold(false, |any, byte| any | matches!(byte, ..b' ' | b'"' | b'\\')) {
+        return serde_json::to_writer(out, text).expect("a Vec takes any write");
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decoding_agrees_with_serde_json() {
+        for token in [r#""""#, r#""é""#, r#""\n""#, r#""a\/\u00e9\ud83d\ude00\"z\\\b\f\r\t""#] {
+            assert_eq!(decode(token.as_bytes()), serde_json::from_str::<String>(token).unwrap());
+        }
+    }
+
+    #[test]
+    fn an_escaped_mark_is_not_missed() {
+        assert!(may_contain(br#""a:b""#, b':'));
+        assert!(may_contain(br#""a\u003Ab""#, b':'));
+        assert!(!may_contain(br#""a3\u00e9""#, b':'));
+    }
+
+    #[test]
+    fn quoting_escapes_only_what_it_must() {
+        let mut out = Vec::new();
+        push_quoted(&mut out, "é/\u{7f}");
+        push_quoted(&mut out, "\"\\\n\u{1f}");
+        assert_eq!(out, "\"é/\u{7f}\"\"\\\"\\\\\\n\\u001f\"".as_bytes());
+    }
+}

@@ -1,0 +1,31 @@
+//! What a StarIntel document is, and how to read one. This crate starts no thread and does no I/O.
+//!
+//! - [`Contract`] is the schema, compiled to tables.
+//! - [`Splitter`] cuts a byte stream into [`Chunk`]s that can be checked in parallel.
+//! - [`Validator`] checks a document in one pass, and gives a [`Document`] or a [`Refusal`].
+//! - [`id`] makes the deterministic IDs of derived documents.
+//!
+//! ```
+//! use starplane_codec::{Contract, Limits, Validator};
+//!
+//! let mut validator = Validator::new(Contract::starintel().into(), Limits::default());
+//! let refusal = validator.check(br#"{"_id": "a", "dtpye": "url"}"#).unwrap_err();
+//! assert_eq!(refusal.path, "$.dtpye");
+//! assert!(refusal.message.contains("did you mean `dtype`?"));
+//! ```
+
+mod contract;
+mod document;
+pub mod id;
+pub mod json;
+mod refusal;
+mod span;
+mod split;
+mod validate;
+
+pub use contract::{Contract, Dtype, SelectError, Selector};
+pub use document::{Document, Found};
+pub use refusal::{Category, Excerpt, Refusal};
+pub use span::{ArchivedSpan, Span};
+pub use split::{Chunk, Form, Part, Splitter, Supply};
+pub use validate::{Checked, ChunkCursor, Limits, Validator};

@@ -1,0 +1,135 @@
+//! Why a record was refused, in words that its sender can act on.
+
+use sha2::{Digest, Sha256};
+use std::fmt;
+
+/// The kind of fault. All but the last five are upstream's own categories.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(missing_docs, reason = "each name says all that there is to say")]
+pub enum Category {
+    MissingRequiredField,
+    UndeclaredField,
+    WrongType,
+    InvalidEnum,
+    InvalidConstant,
+    InvalidDatetime,
+    PatternMismatch,
+    BelowMinimum,
+    AboveMaximum,
+    UnknownObjectType,
+    UnsupportedSpecVersion,
+    InvalidJson,
+    DuplicateKey,
+    TooLarge,
+    TooDeep,
+    Conflict,
+}
+
+impl Category {
+    /// The name that users see.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MissingRequiredField => "missing_required_field",
+            Self::UndeclaredField => "undeclared_field",
+            Self::WrongType => "wrong_type",
+            Self::InvalidEnum => "invalid_enum",
+            Self::InvalidConstant => "invalid_constant",
+            Self::InvalidDatetime => "invalid_datetime",
+            Self::PatternMismatch => "pattern_mismatch",
+            Self::BelowMinimum => "below_minimum",
+            Self::AboveMaximum => "above_maximum",
+            Self::UnknownObjectType => "unknown_object_type",
+            Self::UnsupportedSpecVersion => "unsupported_spec_version",
+            Self::InvalidJson => "invalid_json",
+            Self::DuplicateKey => "duplicate_key",
+            Self::TooLarge => "too_large",
+            Self::TooDeep => "too_deep",
+            Self::Conflict => "conflict",
+        }
+    }
+}
+
+impl fmt::Display for Category {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What is wrong with one record. It is short, and safe to print, whatever the record held.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{category} at {path}: {message}")]
+pub struct Refusal {
+    /// The kind of fault.
+    pub category: Category,
+    /// The JSON path of the fault, such as `$.sources[0].url`.
+    pub path: String,
+    /// The problem, and then what to do about it.
+    pub message: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(category: Category, path: &str, message: impl Into<String>) -> Self {
+        Self { category, path: path.into(), message: message.into() }
+    }
+
+    /// A document that has the `_id` and `version` of a stored one, but other content.
+    pub fn conflict(id: &str) -> Self {
+        let message = format!(
+            "{} is already stored at this version with other content; \
+             raise `version` to replace it",
+            quote(id)
+        );
+        Self::new(Category::Conflict, "$._id", message)
+    }
+
+    pub(crate) fn too_large(length: u64, bytes_max: usize) -> Self {
+        let message = format!(
+            "the record is {length} bytes long and the limit is {bytes_max}; \
+             split it, or raise --max-document-size"
+        );
+        Self::new(Category::TooLarge, "$", message)
+    }
+}
+
+/// What stands for a record that is too large to keep.
+#[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct Excerpt {
+    /// Its first bytes.
+    pub prefix: Vec<u8>,
+    /// Its length in bytes.
+    pub length: u64,
+    /// The SHA-256 of all of it.
+    pub sha256: [u8; 32],
+}
+
+/// Makes an [`Excerpt`] of a record that arrives in pieces.
+#[derive(Default)]
+pub(crate) struct ExcerptBuilder {
+    prefix: Vec<u8>,
+    length: u64,
+    sha256: Sha256,
+}
+
+impl ExcerptBuilder {
+    const PREFIX_BYTES: usize = 4096;
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        let room = Self::PREFIX_BYTES - self.prefix.len();
+        self.prefix.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        self.length += bytes.len() as u64;
+        self.sha256.update(bytes);
+    }
+
+    pub fn finish(self) -> Excerpt {
+        Excerpt { prefix: self.prefix, length: self.length, sha256: self.sha256.finalize().into() }
+    }
+}
+
+/// A sender's text for use in a message: quoted, shortened, and with nothing a terminal would obey.
+pub(crate) fn quote(text: &str) -> String {
+    const CHARACTERS_MAX: usize = 80;
+    match text.char_indices().nth(CHARACTERS_MAX) {
+        Some((cut, _)) => format!("{:?}…", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
