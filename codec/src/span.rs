@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 /// A half-open range of bytes. No buffer that we index is longer than 4 GiB.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
+)]
 pub struct Span {
     start: u32,
     end: u32,

@@ -47,7 +47,8 @@ impl Contract {
 
     /// StarIntel 0.9.0.
     pub fn starintel() -> Self {
-        let mut contract = compile::compile(include_str!("../../contracts/starintel-0.9.0.contract"));
+        let mut contract =
+            compile::compile(include_str!("../../contracts/starintel-0.9.0.contract"));
         for (selector, path) in [
             (Selector::ID, "_id"),
             (Selector::DATASET, "dataset"),

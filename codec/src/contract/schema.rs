@@ -65,7 +65,8 @@ impl Writer<'_> {
             ArrayRule::Either(texts, others) => vec![texts, others],
         };
         for items in items {
-            options.push(json!({ "type": "array", "items": self.rule(*self.contract.rule(items)) }));
+            options
+                .push(json!({ "type": "array", "items": self.rule(*self.contract.rule(items)) }));
         }
         if options.len() == 1 { options.remove(0) } else { json!({ "anyOf": options }) }
     }

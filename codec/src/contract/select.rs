@@ -59,7 +59,9 @@ impl Contract {
     pub fn select_text(&mut self, dtype: Dtype, path: &str) -> Result<Selector, SelectError> {
         let (selector, rule) = self.select_field(dtype, path)?;
         let only_text = Rule { id: rule.id, text: rule.text, ..Rule::default() };
-        (rule.text != TextRule::No && rule == only_text).then_some(selector).ok_or(SelectError::NotText)
+        (rule.text != TextRule::No && rule == only_text)
+            .then_some(selector)
+            .ok_or(SelectError::NotText)
     }
 
     fn select_field(&mut self, dtype: Dtype, path: &str) -> Result<(Selector, Rule), SelectError> {

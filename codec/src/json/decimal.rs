@@ -26,13 +26,18 @@ impl<'a> Decimal<'a> {
         };
         let point = mantissa.iter().position(|&byte| byte == b'.').unwrap_or(mantissa.len());
         let shift = point as i128 - first as i128 + i128::from(first > point);
-        let scale = exponent.iter().filter(|byte| byte.is_ascii_digit()).fold(0i128, |sum, byte| {
-            sum.saturating_mul(10).saturating_add(i128::from(byte - b'0'))
-        });
+        let scale =
+            exponent.iter().filter(|byte| byte.is_ascii_digit()).fold(0i128, |sum, byte| {
+                sum.saturating_mul(10).saturating_add(i128::from(byte - b'0'))
+            });
         Self {
             sign: if token[0] == b'-' { -1 } else { 1 },
             digits: &mantissa[first..=last],
-            magnitude: shift.saturating_add(if exponent.starts_with(b"-") { -scale } else { scale }),
+            magnitude: shift.saturating_add(if exponent.starts_with(b"-") {
+                -scale
+            } else {
+                scale
+            }),
         }
     }
 

@@ -50,8 +50,20 @@ mod tests {
     #[test]
     fn distinct_values_stay_distinct() {
         let values = [
-            "false", "null", "[]", "\"\"", "{}", "0", "\"0\"", "[0]", "[0,0]", "[0,1]", "[1,0]",
-            "9007199254740992", "9007199254740993", r#"{"_rev":"1"}"#,
+            "false",
+            "null",
+            "[]",
+            "\"\"",
+            "{}",
+            "0",
+            "\"0\"",
+            "[0]",
+            "[0,0]",
+            "[0,1]",
+            "[1,0]",
+            "9007199254740992",
+            "9007199254740993",
+            r#"{"_rev":"1"}"#,
         ];
         let mut documents = values.map(|value| format!(r#"{{"a":{value}}}"#)).to_vec();
         documents.push("{}".into());

@@ -12,7 +12,7 @@ mod text;
 pub use decimal::Decimal;
 pub use equal::same_document;
 pub(crate) use path::{path_to, push_key};
-pub use text::{decode, may_contain, push_quoted};
+pub use text::{decode, decode_bytes, may_contain, push_quoted};
 
 use crate::Span;
 use lexer::Lexer;

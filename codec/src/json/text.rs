@@ -26,6 +26,15 @@ pub fn decode(token: &[u8]) -> Cow<'_, str> {
     }
 }
 
+/// Like [`decode`], for callers that only hash or compare the text.
+#[inline]
+pub fn decode_bytes(token: &[u8]) -> Cow<'_, [u8]> {
+    match memchr::memchr(b'\\', token) {
+        None => Cow::Borrowed(&token[1..token.len() - 1]),
+        Some(_) => Cow::Owned(decode(token).into_owned().into_bytes()),
+    }
+}
+
 /// False only if the text of a string token cannot hold `mark`, which must be ASCII punctuation.
 /// This costs far less than [`decode`].
 pub fn may_contain(token: &[u8], mark: u8) -> bool {

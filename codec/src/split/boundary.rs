@@ -26,7 +26,12 @@ pub(crate) struct Boundary {
 }
 
 /// The end of the record at `start`, or `None` if more input is needed to tell.
-pub(crate) fn record_end(bytes: &[u8], start: usize, context: Context, supply: Supply) -> Option<Boundary> {
+pub(crate) fn record_end(
+    bytes: &[u8],
+    start: usize,
+    context: Context,
+    supply: Supply,
+) -> Option<Boundary> {
     let ended = supply == Supply::Ended;
     match Lexer::multiline(bytes).skip(start, Limits::CEILING.depth_max) {
         Ok(end) => {
@@ -89,9 +94,9 @@ pub(crate) fn trim_end(bytes: &[u8]) -> &[u8] {
 /// The last place in `bytes` that is surely between two records: a line ends with `}` and the next
 /// starts with `{`, which never happens inside sound JSON.
 pub(super) fn last_sure_cut(bytes: &[u8]) -> Option<usize> {
-    memchr::memrchr_iter(b'\n', bytes).map(|newline| newline + 1).find(|&next| {
-        bytes.get(next) == Some(&b'{') && trim_end(&bytes[..next]).ends_with(b"}")
-    })
+    memchr::memrchr_iter(b'\n', bytes)
+        .map(|newline| newline + 1)
+        .find(|&next| bytes.get(next) == Some(&b'{') && trim_end(&bytes[..next]).ends_with(b"}"))
 }
 
 /// Finds the end of a record that is broken or too large to hold, from bytes that come in pieces.
@@ -147,9 +152,13 @@ impl Resync {
             (Place::InString, b'\\') => Place::InEscape,
             (Place::InString, b'"') => Place::Outside,
             (Place::InString | Place::InEscape, _) => Place::InString,
-            (Place::LineStart { indent }, b' ' | b'\t' | b'\r') => Place::LineStart { indent: indent + 1 },
+            (Place::LineStart { indent }, b' ' | b'\t' | b'\r') => {
+                Place::LineStart { indent: indent + 1 }
+            }
             (Place::LineStart { indent }, b'{') if indent <= self.indent => return true,
-            (Place::LineStart { .. }, _) if self.lines == 1 && !b"\"'".contains(&byte) => return true,
+            (Place::LineStart { .. }, _) if self.lines == 1 && !b"\"'".contains(&byte) => {
+                return true;
+            }
             (_, b' ' | b'\t' | b'\r') => Place::Outside,
             _ => return self.ends_before_token(byte),
         };

@@ -177,10 +177,14 @@ impl Splitter {
 
     fn array(&mut self, pass: &mut Pass, start: usize, expect: Expect) -> Option<()> {
         let (fault, state) = match (pass.bytes[start], expect) {
-            (b']', Expect::Item) => (Some("the array ends with a comma; remove it"), State::Undecided),
+            (b']', Expect::Item) => {
+                (Some("the array ends with a comma; remove it"), State::Undecided)
+            }
             (b']', _) => (None, State::Undecided),
             (b',', Expect::CommaOrClose | Expect::Anything) => (None, State::Array(Expect::Item)),
-            (b',', _) => (Some("the array has a comma too many; remove it"), State::Array(Expect::Item)),
+            (b',', _) => {
+                (Some("the array has a comma too many; remove it"), State::Array(Expect::Item))
+            }
             _ => return self.item(pass, start, expect),
         };
         self.punctuation(pass, start, state);
@@ -199,7 +203,8 @@ impl Splitter {
             self.refuse_punctuation(pass, "the array lacks a comma before this item; add one");
         }
         self.emit(pass, boundary.end, Form::Record);
-        self.state = State::Array(if boundary.sound { Expect::CommaOrClose } else { Expect::Anything });
+        self.state =
+            State::Array(if boundary.sound { Expect::CommaOrClose } else { Expect::Anything });
         Some(())
     }
 
@@ -212,7 +217,8 @@ impl Splitter {
         }
         self.advance(pass, start);
         let resync = Resync::new(pass.bytes, start, context);
-        self.oversized = Some(Oversized { line: self.line, resync, excerpt: ExcerptBuilder::default() });
+        self.oversized =
+            Some(Oversized { line: self.line, resync, excerpt: ExcerptBuilder::default() });
         Some(())
     }
 

@@ -106,7 +106,12 @@ impl Validator {
 
     /// The end of the record at `start`, if it is a valid document on one line.
     #[inline]
-    fn check_in_line(&mut self, bytes: &[u8], start: usize, cursor: &mut ChunkCursor) -> Option<usize> {
+    fn check_in_line(
+        &mut self,
+        bytes: &[u8],
+        start: usize,
+        cursor: &mut ChunkCursor,
+    ) -> Option<usize> {
         let utf8_end = *cursor.utf8_end.get_or_insert_with(|| {
             let rest = simdutf8::compat::from_utf8(&bytes[start..]);
             rest.map_or_else(|error| start + error.valid_up_to(), |_| bytes.len())

@@ -12,8 +12,9 @@ pub(super) fn is_valid(text: &[u8]) -> bool {
         return false;
     };
     let folded = u8x16::from_array(*head) | u8x16::from_array(*b"\0\0\0\0\0\0\0\0\0\0 \0\0\0\0\0");
-    let clamped =
-        folded.max(u8x16::from_array(*b"0000-00-00t00:00")).min(u8x16::from_array(*b"9999-19-39t29:59"));
+    let clamped = folded
+        .max(u8x16::from_array(*b"0000-00-00t00:00"))
+        .min(u8x16::from_array(*b"9999-19-39t29:59"));
     if clamped != folded {
         return false;
     }
@@ -39,7 +40,14 @@ fn offset_minutes(mut rest: &[u8]) -> Option<i32> {
     }
     match *rest {
         [b'Z' | b'z'] => Some(0),
-        [sign @ (b'+' | b'-'), h0 @ b'0'..=b'2', h1 @ b'0'..=b'9', b':', m0 @ b'0'..=b'5', m1 @ b'0'..=b'9'] => {
+        [
+            sign @ (b'+' | b'-'),
+            h0 @ b'0'..=b'2',
+            h1 @ b'0'..=b'9',
+            b':',
+            m0 @ b'0'..=b'5',
+            m1 @ b'0'..=b'9',
+        ] => {
             let minutes = pair(h0, h1) * 60 + pair(m0, m1);
             (minutes < 24 * 60).then_some(if sign == b'-' { -minutes } else { minutes })
         }

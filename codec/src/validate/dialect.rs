@@ -21,14 +21,17 @@ pub(super) fn recognise(contract: &Contract, json: &[u8]) -> Option<Refusal> {
     let field = |name: &str| Some(members.iter().find(|(key, _)| json::decode(key) == name)?.1);
     let text = |name| field(name).filter(|token| token[0] == b'"').map(json::decode);
     let version = Contract::VERSION;
-    let unsupported = |path, message| Some(Refusal::new(Category::UnsupportedSpecVersion, path, message));
+    let unsupported =
+        |path, message| Some(Refusal::new(Category::UnsupportedSpecVersion, path, message));
     let flat_0_8 = format!(
         "this is a flat StarIntel 0.8 document; migrate it to {version}, \
          which keeps its type's fields under `data`"
     );
     match text("schema_version") {
         Some(found) if found == version => {}
-        Some(found) if found.starts_with("0.8") => return unsupported("$.schema_version", flat_0_8),
+        Some(found) if found.starts_with("0.8") => {
+            return unsupported("$.schema_version", flat_0_8);
+        }
         _ if field("schemaVersion").is_some() => {
             let message = format!(
                 "this is a flat StarIntel 0.10 document; send {version}, \

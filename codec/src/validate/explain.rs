@@ -9,7 +9,8 @@ use crate::{Category, Contract, Refusal, json, split};
 
 pub(super) fn not_utf8(record: &[u8], at: usize, line: u64) -> Refusal {
     let place = place(record, at, line);
-    let message = format!("byte 0x{:02X} at {place} is not UTF-8; save the file as UTF-8", record[at]);
+    let message =
+        format!("byte 0x{:02X} at {place} is not UTF-8; save the file as UTF-8", record[at]);
     Refusal::new(Category::InvalidJson, &json::path_to(&record[..at], at), message)
 }
 
@@ -33,14 +34,20 @@ fn syntax(json: &[u8], at: usize, expected: Syntax, line: u64) -> String {
     }
     let (problem, fix) = match (expected, json[at]) {
         (Syntax::Value | Syntax::Key, b'\'') => ("a single quote", "use double quotes"),
-        (Syntax::Value, b']') | (Syntax::Key, b'}') => ("a comma just before the bracket", "remove it"),
-        (Syntax::Value, _) if json[at..].starts_with(b"NaN") || json[at..].starts_with(b"Infinity") => {
+        (Syntax::Value, b']') | (Syntax::Key, b'}') => {
+            ("a comma just before the bracket", "remove it")
+        }
+        (Syntax::Value, _)
+            if json[at..].starts_with(b"NaN") || json[at..].starts_with(b"Infinity") =>
+        {
             ("a number that JSON lacks", "write null, or leave the field out")
         }
         (Syntax::Value | Syntax::End, _) if json[0] != b'{' => {
             ("text that is not JSON", "each record must be one JSON object")
         }
-        (Syntax::Value, _) => ("no JSON value", "put text in quotes, and write true, false or null"),
+        (Syntax::Value, _) => {
+            ("no JSON value", "put text in quotes, and write true, false or null")
+        }
         (Syntax::Key, _) => ("no key", "put keys in double quotes"),
         (Syntax::Colon, _) => ("no `:`", "put one after the key"),
         (Syntax::CommaOrBrace, _) => ("no `,` or `}`", "add one, or escape a quote before it"),
@@ -51,7 +58,9 @@ fn syntax(json: &[u8], at: usize, expected: Syntax, line: u64) -> String {
         }
         (Syntax::Escape, _) => ("an unknown escape", r"write a backslash as \\"),
         (Syntax::Surrogate, _) => ("half of a surrogate pair", "write both halves, or remove it"),
-        (Syntax::End, b',') => ("a comma after the document", "remove it, or make the file one array"),
+        (Syntax::End, b',') => {
+            ("a comma after the document", "remove it, or make the file one array")
+        }
         (Syntax::End, _) => ("more text after the document", "remove it"),
     };
     format!("there is {problem} at {place}; {fix}")
@@ -119,12 +128,18 @@ fn undeclared_fix(contract: &Contract, shape: u16, json: &[u8], name: &str) -> S
 fn broken(contract: &Contract, rule: &Rule, token: &[u8]) -> (Category, String) {
     let wanted = describe(contract, rule);
     let (category, found) = match (token[0], rule.text, rule.number) {
-        (b'"', TextRule::Time, _) => (Category::InvalidDatetime, "not a real instant with an offset"),
-        (b'"', TextRule::Id, _) => (Category::PatternMismatch, "empty, or holds a forbidden character"),
+        (b'"', TextRule::Time, _) => {
+            (Category::InvalidDatetime, "not a real instant with an offset")
+        }
+        (b'"', TextRule::Id, _) => {
+            (Category::PatternMismatch, "empty, or holds a forbidden character")
+        }
         (_, TextRule::Choice(choice), _) if contract.choices[usize::from(choice)].len() == 1 => {
             (Category::InvalidConstant, "another value")
         }
-        (b'"', TextRule::Choice(_) | TextRule::Dtype, _) => (Category::InvalidEnum, "another value"),
+        (b'"', TextRule::Choice(_) | TextRule::Dtype, _) => {
+            (Category::InvalidEnum, "another value")
+        }
         (b'-' | b'0'..=b'9', _, NumberRule::Within(bounds)) => {
             match contract.bounds[usize::from(bounds)].miss(token) {
                 Some(Miss::Below) => (Category::BelowMinimum, "too small"),

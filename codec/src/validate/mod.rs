@@ -87,7 +87,8 @@ impl Validator {
         // Faults of JSON itself come first, wherever in the text they are.
         whole(json, walk.root(lexer, &Rule::ANY, limits.depth_max))
             .map_err(|stop| malformed(json, stop))?;
-        Err(dialect::recognise(contract, json).unwrap_or_else(|| explain::breach(contract, json, stop)))
+        Err(dialect::recognise(contract, json)
+            .unwrap_or_else(|| explain::breach(contract, json, stop)))
     }
 }
 

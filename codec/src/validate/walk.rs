@@ -58,7 +58,10 @@ impl Walk<'_> {
         let (end, allowed) = match line.byte(at) {
             b'"' => {
                 let string = line.string(at)?;
-                (string.span.end(), rule.text == TextRule::Any || self.text(line, string, rule.text))
+                (
+                    string.span.end(),
+                    rule.text == TextRule::Any || self.text(line, string, rule.text),
+                )
             }
             b'{' => return self.object(line, at, rule, descend(at, levels)?),
             b'[' => return self.array(line, at, rule, descend(at, levels)?),
@@ -191,7 +194,7 @@ fn find(shape: &Shape, line: Line, name: Quoted) -> Option<usize> {
 #[inline(always)]
 fn unquote<'a>(line: Line<'a>, string: Quoted) -> Cow<'a, [u8]> {
     if string.escaped {
-        return Cow::Owned(json::decode(string.span.of(line.bytes)).into_owned().into_bytes());
+        return json::decode_bytes(string.span.of(line.bytes));
     }
     Cow::Borrowed(&line.bytes[string.span.start() + 1..string.span.end() - 1])
 }

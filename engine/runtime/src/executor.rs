@@ -1,0 +1,96 @@
+//! One glommio executor on one pinned thread.
+
+use crate::mailbox::{self, Sender};
+use crate::oneshot;
+use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares};
+use rustix::process::{Resource, getrlimit};
+use std::pin::Pin;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+/// glommio refuses to start with less.
+const LOCKED_MEMORY_MIN: u64 = 512 << 10;
+
+pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// Why an executor could not start. Each message names the fix.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// `RLIMIT_MEMLOCK` is too low.
+    #[error(
+        "io_uring needs 512 KiB of locked memory, and the limit here is {0} KiB; raise it with \
+         `ulimit -l 8192`, `LimitMEMLOCK=8M` in a systemd unit, or `--ulimit memlock=8388608` for a \
+         container"
+    )]
+    LockedMemory(u64),
+    /// The kernel or a sandbox refused io_uring.
+    #[error(
+        "io_uring is not available ({0}); it needs Linux 5.8 or later, `sysctl \
+         kernel.io_uring_disabled=0`, and in a container a seccomp profile that allows \
+         io_uring_setup, io_uring_enter and io_uring_register"
+    )]
+    IoUring(String),
+    /// The CPU is not ours to use.
+    #[error("cannot pin a thread to CPU {0}; check this process's CPU set with `taskset -cp`")]
+    Pin(usize),
+    /// The system has no thread to give.
+    #[error("cannot start a thread ({0}); raise the process limit (`ulimit -u`, `TasksMax=`)")]
+    Thread(#[from] std::io::Error),
+}
+
+pub(crate) struct Executor {
+    pub tasks: Sender<Task>,
+    pub thread: JoinHandle<()>,
+    pub started: oneshot::Receiver<Result<(), StartError>>,
+}
+
+impl Executor {
+    /// Starts a thread that runs every task it is sent, and ends when its mailbox is closed and
+    /// those tasks have ended.
+    pub fn start(name: String, cpu: usize) -> Result<Self, StartError> {
+        let ((tasks, inbox), (report, started)) =
+            (mailbox::bounded::<Task>(256), oneshot::channel());
+        let thread =
+            std::thread::Builder::new().name(name).stack_size(8 << 20).spawn(move || {
+                let executor = match build(cpu) {
+                    Ok(executor) => executor,
+                    Err(error) => return drop(report.send(Err(error))),
+                };
+                let _ = report.send(Ok(()));
+                executor.run(async {
+                    // In a latency queue, a wake-up from another thread interrupts a busy executor.
+                    let latency = Latency::Matters(Duration::from_millis(100));
+                    let queue =
+                        glommio::executor().create_task_queue(Shares::default(), latency, "data");
+                    let mut running = Vec::new();
+                    while let Some(task) = inbox.recv().await {
+                        running.push(
+                            glommio::spawn_local_into(task, queue).expect("the queue exists"),
+                        );
+                    }
+                    for task in running {
+                        task.await;
+                    }
+                });
+            })?;
+        Ok(Self { tasks, thread, started })
+    }
+}
+
+fn build(cpu: usize) -> Result<LocalExecutor, StartError> {
+    if let Some(limit) = getrlimit(Resource::Memlock).current.filter(|&it| it < LOCKED_MEMORY_MIN) {
+        return Err(StartError::LockedMemory(limit >> 10));
+    }
+    if !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
+        return Err(StartError::Pin(cpu));
+    }
+    // glommio panics when its probe of io_uring fails, so ask the kernel first.
+    io_uring::IoUring::new(1).map_err(|error| StartError::IoUring(error.to_string()))?;
+    let builder = LocalExecutorBuilder::new(Placement::Unbound).io_memory(0);
+    builder.make().map_err(|error| StartError::IoUring(error.to_string()))
+}
+
+/// Lets the other tasks of this executor run. A task that always has work calls it between batches.
+pub async fn yield_now() {
+    futures_lite::future::yield_now().await;
+}
