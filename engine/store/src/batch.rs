@@ -1,0 +1,236 @@
+//! The unit of work: one buffer, and a table of the records that it offers to the store.
+
+use crate::identity::{Identity, Subject};
+use crate::record::{Fields, write_tombstone};
+use crate::sealed::Stored;
+use crate::{Address, Content, Kind, Label, Name, Quarantined, Record, outcome};
+use bytes::Bytes;
+use starplane_codec::{Document, Dtype, Found, Refusal, Selector, Span, json};
+use starplane_runtime::{Clock, Permit, Slot};
+use std::sync::Arc;
+
+/// How a document comes to the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// A sender offers it.
+    Ingest,
+    /// A sender explicitly replaces what is stored, whatever its version.
+    Replace,
+    /// The engine made it as a placeholder for something that the record at this address mentions.
+    Mention(Address),
+    /// The engine made it from the record at this address. What it makes from a later record
+    /// replaces it.
+    Follow(Address),
+}
+
+/// Where a record came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// A position in the batch's files.
+    pub file: u32,
+    /// The line that it starts on.
+    pub line: u64,
+}
+
+/// What the plan says of a document.
+#[derive(Clone, Copy, Debug)]
+pub struct Routing {
+    /// The string that is its key.
+    pub key: Selector,
+    /// Whether it is restricted.
+    pub restricted: bool,
+    /// Whether a reader of the log will want its selected fields.
+    pub keep_fields: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Offer {
+    pub label: Label,
+    /// In `bytes`, or past their end, in `made`.
+    pub body: Span,
+    pub origin: Origin,
+    /// A position in `parsed`.
+    pub parsed: Option<u32>,
+}
+
+/// Records that are committed together, or not at all.
+#[derive(Default)]
+pub struct Batch {
+    pub(crate) bytes: Bytes,
+    /// Bodies that are not in `bytes` as they were read.
+    pub(crate) made: Bytes,
+    /// Apart from `offers`, since every shard reads all of them to find its own.
+    pub(crate) names: Vec<Name>,
+    pub(crate) offers: Vec<Offer>,
+    pub(crate) parsed: Vec<(Dtype, Found)>,
+    pub(crate) files: Vec<Arc<str>>,
+    /// Held for as long as the buffers are.
+    pub(crate) _permit: Option<Arc<Permit>>,
+}
+
+impl Batch {
+    /// The bytes that its buffers hold.
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + self.made.len()
+    }
+
+    /// The file and line that a record came from.
+    pub fn origin(&self, ordinal: usize) -> (&Arc<str>, u64) {
+        let Origin { file, line } = self.offers[ordinal].origin;
+        (&self.files[file as usize], line)
+    }
+
+    #[inline]
+    fn locate(&self, body: Span) -> (&Bytes, Span) {
+        match body.start().checked_sub(self.bytes.len()) {
+            Some(start) => (&self.made, Span::new(start, start + body.len())),
+            None => (&self.bytes, body),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn body(&self, ordinal: usize) -> &[u8] {
+        let (buffer, span) = self.locate(self.offers[ordinal].body);
+        span.of(buffer)
+    }
+
+    /// What a record is.
+    pub fn kind(&self, ordinal: usize) -> Kind {
+        self.offers[ordinal].label.kind
+    }
+
+    /// A record as it was offered.
+    pub fn record(&self, ordinal: usize) -> Record {
+        let Offer { label, body, .. } = self.offers[ordinal];
+        let (buffer, span) = self.locate(body);
+        Record {
+            name: self.names[ordinal],
+            label,
+            replaces: None,
+            body: buffer.slice(span.range()),
+        }
+    }
+}
+
+/// Makes a [`Batch`]. Hashes and digests are worked out here, on the core that has the bytes in its
+/// cache. [`Store::batch`](crate::Store::batch) gives one.
+pub struct BatchBuilder<'a> {
+    pub(crate) identity: &'a Identity,
+    pub(crate) clock: &'a dyn Clock,
+    pub(crate) batch: Batch,
+    pub(crate) made: Vec<u8>,
+}
+
+impl BatchBuilder<'_> {
+    /// How many records it has.
+    pub fn records(&self) -> usize {
+        self.batch.offers.len()
+    }
+
+    /// The bytes that it has had to copy or make.
+    pub fn made_bytes(&self) -> usize {
+        self.made.len()
+    }
+
+    /// Offers a document. It is copied only if it is not a slice of the batch's buffer.
+    #[inline]
+    pub fn document(
+        &mut self,
+        document: Document,
+        intent: Intent,
+        routing: Routing,
+        origin: Origin,
+    ) {
+        let id = json::decode_bytes(document.span(Selector::ID).of(document.json));
+        let (kind, cause) = match intent {
+            Intent::Ingest | Intent::Replace => (Kind::Sent, 0),
+            Intent::Mention(cause) => (Kind::Placeholder, cause.get()),
+            Intent::Follow(cause) => (Kind::Derived, cause.get()),
+        };
+        let digest = match kind {
+            Kind::Placeholder => {
+                outcome::mention_digest(self.identity.digest(Subject::Id, 0, &id), cause)
+            }
+            _ => self.identity.digest(Subject::Document, cause, document.json),
+        };
+        let fields = Fields {
+            id: document.span(Selector::ID),
+            version: document.span(Selector::VERSION),
+            dataset: document.span(Selector::DATASET),
+            dtype: document.span(Selector::DTYPE),
+            key: document.span(routing.key),
+        };
+        let key_slot = key_slot(&json::decode_bytes(fields.key.of(document.json)));
+        let (restricted, explicit) = (routing.restricted, intent == Intent::Replace);
+        let label = Label { kind, restricted, explicit, key_slot, cause, digest, fields };
+        let parsed = routing.keep_fields.then(|| {
+            self.batch.parsed.push((document.dtype, *document.found));
+            self.batch.parsed.len() as u32 - 1
+        });
+        let body = match self.batch.bytes.element_offset(&document.json[0]) {
+            Some(start) => Span::new(start, start + document.json.len()),
+            None => self.make(|made| made.extend_from_slice(document.json)),
+        };
+        self.push(self.identity.name(&id), Offer { label, body, origin, parsed });
+    }
+
+    /// Deletes the document with this ID, up to its stored version or `version`, whichever is higher.
+    pub fn delete(&mut self, id: &str, version: u64) {
+        self.tombstone(id, version.to_string().as_bytes(), 0);
+    }
+
+    /// Deletes a document that was offered with [`Intent::Follow`], because the record at `cause`,
+    /// whose version is the JSON number `version`, no longer leads to it.
+    pub fn retract(&mut self, id: &str, version: &[u8], cause: Address) {
+        self.tombstone(id, version, cause.get());
+    }
+
+    fn tombstone(&mut self, id: &str, version: &[u8], cause: u64) {
+        let mut token = Vec::new();
+        json::push_quoted(&mut token, id);
+        let mut label =
+            Label { cause, key_slot: key_slot(id.as_bytes()), ..Label::bare(Kind::Tombstone, 0) };
+        let body = self
+            .make(|made| label.fields = write_tombstone(made, [&token, version, &[], &[], &[]]));
+        let offer = Offer { label, body, origin: Origin::default(), parsed: None };
+        self.push(self.identity.name(id.as_bytes()), offer);
+    }
+
+    /// Sends a refused record to quarantine.
+    pub fn quarantine(&mut self, content: Content, refusal: &Refusal, origin: Origin) {
+        let file = &self.batch.files[origin.file as usize];
+        let note = Quarantined::new(file, origin.line, self.clock.unix_ms(), refusal, content);
+        let ((name, label), body) =
+            (note.label(self.identity), self.make(|made| note.append_to(made)));
+        self.push(name, Offer { label, body, origin, parsed: None });
+    }
+
+    /// Takes a record out of quarantine.
+    pub fn release(&mut self, quarantined: &Record) {
+        let (label, body) =
+            (Label::bare(Kind::Released, quarantined.label.digest), Span::default());
+        self.push(quarantined.name, Offer { label, body, origin: Origin::default(), parsed: None });
+    }
+
+    /// The finished batch. `permit` is held until the last reader has let go of it.
+    pub fn finish(self, permit: Option<Arc<Permit>>) -> Batch {
+        Batch { made: self.made.into(), _permit: permit, ..self.batch }
+    }
+
+    fn make(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Span {
+        let start = self.batch.bytes.len() + self.made.len();
+        write(&mut self.made);
+        Span::new(start, self.batch.bytes.len() + self.made.len())
+    }
+
+    #[inline]
+    fn push(&mut self, name: Name, offer: Offer) {
+        self.batch.names.push(name);
+        self.batch.offers.push(offer);
+    }
+}
+
+#[inline]
+fn key_slot(key: &[u8]) -> u16 {
+    Slot::of_key(key).index() as u16
+}

@@ -1,0 +1,138 @@
+//! A [`Disk`] as the store uses it: every error names its file.
+
+use crate::{Access, Damage, Disk, Error, File};
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub(crate) struct Directory(pub Arc<dyn Disk>);
+
+/// An open file that knows its path.
+pub(crate) struct Handle {
+    file: Box<dyn File>,
+    pub path: PathBuf,
+}
+
+impl Directory {
+    pub fn path(&self, name: &str) -> PathBuf {
+        if name.is_empty() { self.0.root().into() } else { self.0.root().join(name) }
+    }
+
+    fn check<T>(
+        &self,
+        action: &'static str,
+        name: &str,
+        result: io::Result<T>,
+    ) -> Result<T, Error> {
+        result.map_err(|cause| Error::Io { action, path: self.path(name), cause })
+    }
+
+    pub fn damage(&self, name: &str, offset: u64, problem: &'static str) -> Error {
+        Error::Damaged(Damage { path: self.path(name), offset, problem })
+    }
+
+    pub fn create_folder(&self, name: &str) -> Result<(), Error> {
+        self.check("create", name, self.0.create_folder(name))
+    }
+
+    pub fn sync_folder(&self, name: &str) -> Result<(), Error> {
+        self.check("sync", name, self.0.sync_folder(name))
+    }
+
+    /// The addresses that the files of a folder are named for, in order.
+    pub fn addresses(&self, folder: &str, extension: &str) -> Result<Vec<u64>, Error> {
+        let names = self.check("list", folder, if_found(self.0.list(folder)))?.unwrap_or_default();
+        let address = |name: &String| u64::from_str_radix(name.strip_suffix(extension)?, 16).ok();
+        let mut addresses: Vec<_> = names.iter().filter_map(address).collect();
+        addresses.sort_unstable();
+        Ok(addresses)
+    }
+
+    pub fn open(&self, name: &str, access: Access) -> Result<Handle, Error> {
+        Ok(Handle {
+            file: self.check("open", name, self.0.open(name, access))?,
+            path: self.path(name),
+        })
+    }
+
+    /// Opens a file for reading, if it exists.
+    pub fn find(&self, name: &str) -> Result<Option<Handle>, Error> {
+        let file = self.check("open", name, if_found(self.0.open(name, Access::Read)))?;
+        Ok(file.map(|file| Handle { file, path: self.path(name) }))
+    }
+
+    /// Renames a file, durably.
+    pub fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
+        self.check("rename", from, self.0.rename(from, to))?;
+        self.sync_folder(folder_of(to))?;
+        if folder_of(from) == folder_of(to) { Ok(()) } else { self.sync_folder(folder_of(from)) }
+    }
+
+    /// Gives a file new content: all of it or, after a crash, none of it.
+    pub fn replace(&self, name: &str, content: &[u8]) -> Result<(), Error> {
+        let draft_name = format!("{name}.draft");
+        let draft = self.open(&draft_name, Access::Write)?;
+        draft.write_at(content, 0)?;
+        draft.truncate(content.len() as u64)?;
+        draft.sync()?;
+        self.rename(&draft_name, name)
+    }
+}
+
+fn folder_of(name: &str) -> &str {
+    name.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Handle {
+    fn check<T>(&self, action: &'static str, result: io::Result<T>) -> Result<T, Error> {
+        result.map_err(|cause| Error::Io { action, path: self.path.clone(), cause })
+    }
+
+    pub fn damage(&self, offset: u64, problem: &'static str) -> Error {
+        Error::Damaged(Damage { path: self.path.clone(), offset, problem })
+    }
+
+    pub fn length(&self) -> Result<u64, Error> {
+        self.check("measure", self.file.length())
+    }
+
+    /// Reads bytes that must be there.
+    pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
+        let mut bytes = vec![0; length];
+        match self.file.read_at(&mut bytes, offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                Err(self.damage(offset, "the file is too short"))
+            }
+            result => self.check("read", result).map(|()| bytes),
+        }
+    }
+
+    /// Reads the start of the file: `length_max` bytes, or all that there is.
+    pub fn read_start(&self, length_max: usize) -> Result<Vec<u8>, Error> {
+        self.read(0, self.length()?.min(length_max as u64) as usize)
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<(), Error> {
+        self.check("write", self.file.write_at(bytes, offset))
+    }
+
+    pub fn truncate(&self, length: u64) -> Result<(), Error> {
+        self.check("truncate", self.file.truncate(length))
+    }
+
+    pub fn sync(&self) -> Result<(), Error> {
+        self.check("sync", self.file.sync())
+    }
+
+    pub fn try_lock(&self) -> Result<bool, Error> {
+        self.check("lock", self.file.try_lock())
+    }
+}

@@ -1,0 +1,94 @@
+//! A store's secrets, and the hashes and digests that are keyed by them.
+//!
+//! The keys never leave the directory, and neither does any digest, so a sender can neither flood
+//! one part of the index nor make two documents look the same.
+
+use crate::directory::Directory;
+use crate::sealed::Sealed;
+use crate::{Error, Name};
+use polyval::Polyval;
+use polyval::universal_hash::UniversalHash;
+use siphasher::sip::SipHasher13;
+
+const FILE: &str = "identity";
+
+#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+struct Secrets {
+    store: u64,
+    name_key: [u8; 16],
+    digest_key: [u8; 16],
+}
+
+impl Sealed for Secrets {
+    const MAGIC: &[u8; 8] = b"SPLIDENT";
+}
+
+/// What a digest is of, so that equal bytes in different roles differ.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject {
+    Document,
+    Id,
+    Refused,
+}
+
+#[derive(Clone)]
+pub(crate) struct Identity {
+    /// Tells this store's files from another's.
+    pub store: u64,
+    names: SipHasher13,
+    digests: Polyval,
+    /// Tests clear bits here to make names collide.
+    pub name_mask: u64,
+}
+
+impl Identity {
+    pub fn create(directory: &Directory) -> Result<(), Error> {
+        let (mut name_key, mut digest_key) = ([0; 16], [0; 16]);
+        let store = getrandom::fill(&mut name_key)
+            .and(getrandom::fill(&mut digest_key))
+            .and(getrandom::u64())
+            .map_err(|cause| Error::Io {
+                action: "draw random keys for",
+                path: directory.path(FILE),
+                cause: cause.into(),
+            })?;
+        directory.replace(FILE, &Secrets { store, name_key, digest_key }.sealed())
+    }
+
+    /// Fails with [`Error::Absent`] if the directory was never a store.
+    pub fn load(directory: &Directory) -> Result<Self, Error> {
+        let Some(file) = directory.find(FILE)? else {
+            return Err(match crate::log::segments(directory)?.is_empty() {
+                true => Error::Absent(directory.path("")),
+                false => directory.damage(FILE, 0, "the file is missing"),
+            });
+        };
+        let bytes = file.read_start(1 << 16)?;
+        let (secrets, length) = Secrets::unseal(&bytes, &file, 0)?;
+        if length != bytes.len() {
+            return Err(file.damage(length as u64, "the file is too long"));
+        }
+        Ok(Self {
+            store: secrets.store,
+            names: SipHasher13::new_with_key(&secrets.name_key),
+            digests: Polyval::new(&secrets.digest_key.into()),
+            name_mask: u64::MAX,
+        })
+    }
+
+    #[inline]
+    pub fn name(&self, id: &[u8]) -> Name {
+        Name::of_hash(self.names.hash(id) & self.name_mask)
+    }
+
+    /// POLYVAL (RFC 8452) over the bytes, and then their length, subject and `salt`. Without the
+    /// key, the chance that two inputs of `n` bytes collide is below `(n / 16 + 2) / 2^128`.
+    #[inline]
+    pub fn digest(&self, subject: Subject, salt: u64, bytes: &[u8]) -> u128 {
+        let trailer = u128::from(salt) << 64 | (bytes.len() as u128) << 8 | (subject as u128 + 1);
+        let mut digest = self.digests.clone();
+        digest.update_padded(bytes);
+        digest.update(&[trailer.to_le_bytes().into()]);
+        u128::from_le_bytes(digest.finalize().into())
+    }
+}

@@ -1,0 +1,118 @@
+//! The outcome table: what becomes of a record, given what is stored under its ID.
+//!
+//! These functions are pure. [`at_a_glance`] settles the common cases from the index alone, and
+//! [`judge`] settles the rest from the stored records.
+
+use crate::index::Entry;
+use crate::{Kind, Label, Record};
+use starplane_codec::json::same_document;
+use std::cmp::Ordering;
+
+/// What became of one record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It is new, and is now stored.
+    Accepted,
+    /// It took the place of a placeholder or an earlier version.
+    Updated,
+    /// The store already had it, or something newer.
+    Duplicate,
+    /// The store has other content at the same version. That stays, and this goes to quarantine.
+    Conflict,
+    /// It was refused before it reached the store, and goes to quarantine.
+    Rejected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ruling {
+    pub outcome: Outcome,
+    /// Whether the offered record becomes the current one.
+    pub write: bool,
+}
+
+impl Ruling {
+    pub const ACCEPT: Self = Self { outcome: Outcome::Accepted, write: true };
+    const UPDATE: Self = Self { outcome: Outcome::Updated, write: true };
+    pub const DUPLICATE: Self = Self { outcome: Outcome::Duplicate, write: false };
+    const CONFLICT: Self = Self { outcome: Outcome::Conflict, write: false };
+
+    fn or_duplicate(self, condition: bool) -> Self {
+        if condition { self } else { Self::DUPLICATE }
+    }
+}
+
+/// What an index entry says about an offer whose name has the same hash.
+pub(crate) enum Glance {
+    /// It is about something else.
+    Stranger,
+    Settled(Ruling),
+    /// Only the stored record can tell.
+    Unsure,
+}
+
+const CAUSE_BITS: u32 = 60;
+
+/// A placeholder's digest is 68 bits of its ID's, and then its cause. With the 60 bits of its name,
+/// that is 128 keyed bits of the ID, and mentions can be ranked without reading the log.
+pub(crate) fn mention_digest(id_digest: u128, cause: u64) -> u128 {
+    id_digest << CAUSE_BITS | u128::from(cause)
+}
+
+#[inline]
+pub(crate) fn at_a_glance(stored: &Entry, offered: &Label) -> Glance {
+    let same_digest = stored.digest() == offered.digest;
+    match (stored.kind(), offered.kind) {
+        (Kind::Sent | Kind::Derived, Kind::Sent | Kind::Derived) if same_digest => {
+            Glance::Settled(Ruling::DUPLICATE)
+        }
+        (Kind::Placeholder, Kind::Placeholder) => {
+            if stored.digest() >> CAUSE_BITS != offered.digest >> CAUSE_BITS {
+                return Glance::Stranger;
+            }
+            // A public mention beats a restricted one, and then the earliest in the log wins, so the
+            // result does not depend on which shard was faster.
+            let write =
+                (offered.restricted, offered.digest) < (stored.restricted(), stored.digest());
+            Glance::Settled(Ruling { write, ..Ruling::DUPLICATE })
+        }
+        (stored, offered) if stored.is_quarantine() && offered.is_quarantine() && same_digest => {
+            Glance::Settled(Ruling::ACCEPT.or_duplicate(stored != offered))
+        }
+        (stored, offered) if stored.is_quarantine() || offered.is_quarantine() => Glance::Stranger,
+        _ => Glance::Unsure,
+    }
+}
+
+/// Rules on an offer. `earlier` are the records that explicit updates replaced on the way to `stored`.
+pub(crate) fn judge(offered: &Record, stored: &Record, earlier: &[Record]) -> Ruling {
+    let follows =
+        |record: &Record| record.label.cause != 0 && record.label.kind != Kind::Placeholder;
+    let says_the_same = |other: &Record| {
+        matches!(other.label.kind, Kind::Sent | Kind::Derived)
+            && other.version() == offered.version()
+            && same_document(&other.body, &offered.body)
+    };
+    let version = offered.version().cmp(&stored.version());
+    match (stored.label.kind, offered.label.kind) {
+        (_, Kind::Placeholder) => Ruling::DUPLICATE,
+        // Both follow one source. The log's order decides, so a replay changes nothing.
+        (kind, _) if follows(stored) && follows(offered) => {
+            let ruling = if kind == Kind::Tombstone { Ruling::ACCEPT } else { Ruling::UPDATE };
+            ruling.or_duplicate(offered.label.cause > stored.label.cause)
+        }
+        // The engine retracts only what it made.
+        (_, Kind::Tombstone) if follows(offered) => Ruling::DUPLICATE,
+        (Kind::Tombstone, _) => {
+            Ruling::ACCEPT.or_duplicate(version.is_gt() || offered.label.explicit)
+        }
+        (Kind::Placeholder, _) | (_, Kind::Tombstone) => Ruling::UPDATE,
+        _ if says_the_same(stored) => Ruling::DUPLICATE,
+        _ if offered.label.explicit => Ruling::UPDATE,
+        _ if earlier.iter().any(says_the_same) => Ruling::DUPLICATE,
+        _ => match version {
+            Ordering::Greater => Ruling::UPDATE,
+            Ordering::Less => Ruling::DUPLICATE,
+            Ordering::Equal => Ruling::CONFLICT,
+        },
+    }
+}

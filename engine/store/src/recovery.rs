@@ -1,0 +1,139 @@
+//! Opening a directory for writing: creating it, or bringing it back to its last commit.
+//!
+//! Everything is read and checked before anything is changed, so a damaged store is left as found.
+
+use crate::directory::{Directory, Handle};
+use crate::identity::Identity;
+use crate::index::{Checkpoint, Draft, Index};
+use crate::log::{self, Log, segment_name};
+use crate::mark::{Mark, MarkFile};
+use crate::survey::Survey;
+use crate::writer::Follower;
+use crate::{Access, Disk, Error};
+use starplane_runtime::Clock;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+const TORN_FOLDER: &str = "torn";
+
+/// Bytes that were being written when the last writer stopped. No sender was told that they were
+/// stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TornTail {
+    /// The folder that they were moved to.
+    pub folder: PathBuf,
+    /// How many there were.
+    pub bytes: u64,
+}
+
+/// A store that is locked and indexed, but not yet running.
+pub struct Recovered {
+    /// What was set aside, if anything.
+    pub torn_tail: Option<TornTail>,
+    pub(crate) lock: Handle,
+    pub(crate) identity: Identity,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) log: Log,
+    pub(crate) mark: Mark,
+    pub(crate) mark_file: MarkFile,
+    pub(crate) shards: Vec<Index>,
+    /// The checkpoint of the last segment, which ends where the log does.
+    pub(crate) draft: Draft,
+    pub(crate) quarantine_bytes: u64,
+    pub(crate) followers: Vec<Follower>,
+}
+
+impl Recovered {
+    /// Opens the store on `disk`, or creates one, with its index split into `shards`.
+    pub fn open(disk: Arc<dyn Disk>, clock: Arc<dyn Clock>, shards: usize) -> Result<Self, Error> {
+        let directory = Directory(disk);
+        directory.create_folder("")?;
+        let lock = directory.open("lock", Access::Write)?;
+        if !lock.try_lock()? {
+            return Err(Error::Locked(directory.path("")));
+        }
+        let survey = match Survey::take(&directory) {
+            Err(Error::Absent(_)) => create(&directory)?,
+            survey => survey?,
+        };
+
+        let mut shards: Vec<_> = (0..shards).map(|_| Index::new()).collect();
+        let (mut draft, mut unsaved, mut quarantine_bytes) = (Draft::new(0), Vec::new(), 0);
+        for segment in survey.segments() {
+            draft = survey.entries(&segment, None)?;
+            for &entry in &draft.entries {
+                let shard = entry.name.slot().shard(shards.len());
+                shards[shard].apply(entry);
+            }
+            quarantine_bytes += draft.quarantine_bytes;
+            if draft.saved_end < draft.end && segment.end < survey.committed {
+                unsaved.push(segment);
+            }
+        }
+
+        directory.create_folder(log::FOLDER)?;
+        directory.create_folder(Checkpoint::FOLDER)?;
+        let mut mark_file = MarkFile::open(&directory, survey.mark.clone())?;
+        if let Some(damage) = &survey.mark_damage {
+            tracing::warn!("{damage}; rewriting it from the log");
+            for segment in survey.segments().filter(|segment| segment.end > survey.mark.committed) {
+                directory.open(&segment_name(segment.start), Access::Write)?.sync()?;
+            }
+            mark_file.write(survey.committed, Vec::new())?;
+        }
+        let torn_tail = set_aside(&survey, clock.unix_ms())?;
+        for segment in unsaved {
+            survey.entries(&segment, None)?.save(&directory, survey.identity.store)?;
+        }
+        let log = Log::new(
+            directory,
+            survey.identity.store,
+            survey.segments().map(|it| it.start).collect(),
+        );
+        let (Survey { identity, mark, .. }, followers) = (survey, Vec::new());
+        Ok(Self {
+            torn_tail,
+            lock,
+            identity,
+            clock,
+            log,
+            mark,
+            mark_file,
+            shards,
+            draft,
+            quarantine_bytes,
+            followers,
+        })
+    }
+}
+
+/// The identity comes last, so a directory without one never held a document.
+fn create(directory: &Directory) -> Result<Survey, Error> {
+    if Mark::load(directory).is_ok_and(|(mark, _)| mark.committed > 0) {
+        return Err(directory.damage(&segment_name(0), 0, "the file is missing or empty"));
+    }
+    Mark::create(directory)?;
+    Identity::create(directory)?;
+    Survey::take(directory)
+}
+
+/// Moves everything past the committed log out of the way.
+fn set_aside(survey: &Survey, unix_ms: i64) -> Result<Option<TornTail>, Error> {
+    let (directory, committed) = (&survey.log.directory, survey.committed);
+    for file in survey.files.iter().filter(|file| file.end > committed || file.start >= committed) {
+        directory.create_folder(TORN_FOLDER)?;
+        let (name, start) = (segment_name(file.start), file.start.max(committed));
+        let torn_name = format!("{TORN_FOLDER}/{unix_ms}-{start:016x}.tail");
+        if file.start >= committed {
+            directory.rename(&name, &torn_name)?;
+            continue;
+        }
+        let segment = directory.open(&name, Access::Write)?;
+        directory
+            .replace(&torn_name, &segment.read(start - file.start, (file.end - start) as usize)?)?;
+        segment.truncate(start - file.start)?;
+        segment.sync()?;
+    }
+    let bytes = survey.torn_bytes();
+    Ok((bytes > 0).then(|| TornTail { folder: directory.path(TORN_FOLDER), bytes }))
+}

@@ -1,0 +1,94 @@
+//! A check of every stored byte.
+
+use crate::index::{Checkpoint, Draft};
+use crate::log::Reader;
+use crate::survey::Survey;
+use crate::{Damage, Error};
+use std::ops::Range;
+
+/// What [`Snapshot::verify`](crate::Snapshot::verify) found.
+#[derive(Debug, Default)]
+pub struct Verification {
+    /// The segments that were read.
+    pub segments: u64,
+    /// The intact records in them, old versions included.
+    pub records: u64,
+    /// The length of the committed log.
+    pub bytes: u64,
+    /// Bytes past the commit mark: a torn tail, or the work of a running writer. They are no damage.
+    pub uncommitted_bytes: u64,
+    /// Damage that has cost records.
+    pub lost: Vec<Damage>,
+    /// Damage that the next writer mends from the log.
+    pub mendable: Vec<Damage>,
+}
+
+pub(crate) fn verify(
+    survey: &Survey,
+    mut progress: impl FnMut(u64),
+) -> Result<Verification, Error> {
+    let mut found = Verification {
+        bytes: survey.committed,
+        uncommitted_bytes: survey.torn_bytes(),
+        mendable: survey.mark_damage.iter().cloned().collect(),
+        ..Verification::default()
+    };
+    for segment in survey.segments() {
+        found.segments += 1;
+        check_segment(survey, segment, &mut found, &mut progress)?;
+    }
+    Ok(found)
+}
+
+fn check_segment(
+    survey: &Survey,
+    segment: Range<u64>,
+    found: &mut Verification,
+    progress: &mut impl FnMut(u64),
+) -> Result<(), Error> {
+    let (log, mut reader) = (&survey.log, survey.log.reader(Reader::SEQUENTIAL));
+    let checkpoint =
+        note(Checkpoint::open(&log.directory, log.store, segment.start), &mut found.mendable)?;
+    let (mut draft, mut at) = (Draft::new(segment.start), segment.start);
+    while at < segment.end {
+        let start = at;
+        let Some(frame) = note(reader.frame(at), &mut found.lost)? else {
+            at = reader.next_frame(at, segment.end);
+            continue;
+        };
+        found.records += frame.placements.len() as u64;
+        at = frame.end;
+        progress(at - start);
+        // After damage, the checkpoint has nothing to be compared with.
+        if draft.end == start {
+            draft.add(&frame);
+        }
+        if let Some(Some(checkpoint)) = &checkpoint
+            && checkpoint.summary.end == at
+            && draft.end == at
+        {
+            note(compare(checkpoint, &draft.encode(log.store)), &mut found.mendable)?;
+        }
+    }
+    Ok(())
+}
+
+fn compare(checkpoint: &Checkpoint, expected: &[u8]) -> Result<(), Error> {
+    let stored = checkpoint.file.read_start(expected.len() + 1)?;
+    if stored == expected {
+        return Ok(());
+    }
+    let same = stored.iter().zip(expected).take_while(|(a, b)| a == b).count();
+    Err(checkpoint.file.damage(same as u64, "it does not agree with the log"))
+}
+
+/// Moves damage to `list`, and lets other errors through.
+fn note<T>(result: Result<T, Error>, list: &mut Vec<Damage>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::Damaged(damage)) => {
+            list.push(damage);
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}

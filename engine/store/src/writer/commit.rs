@@ -1,0 +1,147 @@
+//! Group commit: one sync for all the frames that are written, and then their answers.
+
+use super::place::Segment;
+use super::{Follower, Shared, shard};
+use crate::index::Draft;
+use crate::mark::MarkFile;
+use crate::{Error, Frame, Receipt};
+use futures_lite::future::poll_once;
+use starplane_runtime::mailbox::{Receiver, Sender};
+use starplane_runtime::{Pending, Pool, Stopped, oneshot};
+use std::sync::Arc;
+
+type Job = Pending<Result<(), Error>>;
+
+/// A batch whose frame is being written.
+pub(super) struct Written {
+    pub frame: Arc<Frame>,
+    /// Absent if the batch had nothing to write. Its answer still waits its turn.
+    pub write: Option<(Arc<Segment>, Job)>,
+    pub receipt: Receipt,
+    pub answer: oneshot::Sender<Receipt>,
+}
+
+pub(super) struct Committer {
+    /// First, so that their threads have ended before `shared` lets go of the directory's lock.
+    syncer: Pool<MarkFile>,
+    checkpointer: Pool,
+    shared: Arc<Shared>,
+    /// The checkpoint of the last segment, and the saving of the one before.
+    draft: Draft,
+    saving: Option<Job>,
+    shards: Vec<Sender<shard::Message>>,
+    followers: Vec<Follower>,
+}
+
+impl Committer {
+    pub fn new(
+        shared: Arc<Shared>,
+        mark: MarkFile,
+        draft: Draft,
+        shards: Vec<Sender<shard::Message>>,
+        followers: Vec<Follower>,
+    ) -> Result<Self, Error> {
+        let (syncer, checkpointer) =
+            (Pool::start("sync", 1, [mark])?, Pool::start("checkpoint", 1, [()])?);
+        Ok(Self { shared, syncer, checkpointer, draft, saving: None, shards, followers })
+    }
+
+    /// Commits batches until it is sent `None`. Any error ends it, and with it the store.
+    pub async fn run(mut self, inbox: Receiver<Option<Written>>) -> Result<(), Error> {
+        let mut waiting = None;
+        loop {
+            let next = match waiting.take() {
+                Some(next) => next,
+                None => inbox.recv().await.ok_or(Stopped)?,
+            };
+            let Some(mut first) = next else { return self.close().await };
+            if let Some((_, job)) = &mut first.write {
+                job.await?;
+            }
+            let mut group = vec![first];
+            while let Some(mut next) = inbox.try_recv() {
+                if !is_written(&mut next).await? {
+                    waiting = Some(next);
+                    break;
+                }
+                group.extend(next);
+            }
+            self.commit(group).await?;
+        }
+    }
+
+    async fn commit(&mut self, group: Vec<Written>) -> Result<(), Error> {
+        let end = group[group.len() - 1].frame.end;
+        let mut segments: Vec<_> =
+            group.iter().flat_map(|it| &it.write).map(|it| it.0.clone()).collect();
+        segments.dedup_by_key(|segment| segment.start);
+        if !segments.is_empty() {
+            self.sync(segments, end).await?;
+        }
+        for Written { frame, write, receipt, answer } in group {
+            if let Some((segment, _)) = write {
+                if segment.start != self.draft.start {
+                    self.save_draft(segment.start).await?;
+                }
+                self.draft.add(&frame);
+                self.shared.committed.raise(frame.end);
+                self.followers.iter().for_each(|follower| follower.offer(&frame));
+            }
+            // A sender that has gone loses only its answer.
+            let _ = answer.send(receipt);
+        }
+        for shard in &self.shards {
+            // A shard with a full mailbox looks at the log's end with its next message anyway.
+            let _ = shard.try_send(shard::Message::Committed);
+        }
+        Ok(())
+    }
+
+    /// Syncs `segments`, and only then moves the mark to `end`.
+    async fn sync(&self, segments: Vec<Arc<Segment>>, end: u64) -> Result<(), Error> {
+        let cursors = self.followers.iter().map(Follower::position).collect();
+        let job = move |mark: &mut MarkFile| {
+            segments.iter().try_for_each(|segment| segment.file.sync())?;
+            mark.write(end, cursors)
+        };
+        self.syncer.run(job).await
+    }
+
+    /// Starts to save the checkpoint, and begins the one for the segment at `next`.
+    async fn save_draft(&mut self, next: u64) -> Result<(), Error> {
+        self.finish_saving().await?;
+        let (draft, log) =
+            (std::mem::replace(&mut self.draft, Draft::new(next)), self.shared.log.clone());
+        self.saving =
+            Some(self.checkpointer.submit(move |()| draft.save(&log.directory, log.store)).await);
+        Ok(())
+    }
+
+    async fn finish_saving(&mut self) -> Result<(), Error> {
+        match self.saving.take() {
+            Some(job) => job.await,
+            None => Ok(()),
+        }
+    }
+
+    async fn close(mut self) -> Result<(), Error> {
+        let end = self.draft.end;
+        if self.draft.is_worth_saving() {
+            self.save_draft(end).await?;
+        }
+        self.sync(Vec::new(), end).await?;
+        self.finish_saving().await?;
+        self.shared.closed.raise(1);
+        Ok(())
+    }
+}
+
+/// Whether a batch's write has finished, without waiting for it.
+async fn is_written(batch: &mut Option<Written>) -> Result<bool, Error> {
+    match batch {
+        Some(Written { write: Some((_, job)), .. }) => {
+            Ok(poll_once(job).await.transpose()?.is_some())
+        }
+        batch => Ok(batch.is_some()),
+    }
+}
