@@ -1,0 +1,82 @@
+//! `export`, `get` and `schema`.
+
+use crate::Status;
+use crate::arguments::{Data, Filter};
+use crate::output::{complain, counted, stdout};
+use anyhow::bail;
+use starplane_codec::Contract;
+use starplane_store::{Error, Record};
+use std::io::{self, Write};
+
+/// How many damaged records `export` names before it only counts them.
+const DAMAGE_SHOWN_MAX: u64 = 10;
+
+pub fn export(data: &Data, filter: &Filter) -> anyhow::Result<Status> {
+    let contract = Contract::starintel();
+    if let Some(unknown) = filter.dtypes.iter().find(|name| contract.dtype(name).is_none()) {
+        match contract.nearest_dtype(unknown) {
+            Some(nearest) => bail!("`{unknown}` is not a dtype; did you mean `{nearest}`?"),
+            None => bail!("`{unknown}` is not a dtype; `starplane schema` lists them"),
+        }
+    }
+    let (mut out, mut damaged) = (stdout(), 0);
+    for record in data.snapshot()?.documents()? {
+        match record {
+            Ok(record) if filter.admits(&record) => print(&mut out, &record)?,
+            Ok(_) => {}
+            Err(Error::Damaged(damage)) => {
+                damaged += 1;
+                if damaged <= DAMAGE_SHOWN_MAX {
+                    complain("error", damage);
+                }
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    out.flush()?;
+    if damaged > 0 {
+        bail!(
+            "the export lacks {}; `starplane verify` lists the damage",
+            counted(damaged, "damaged document")
+        );
+    }
+    Ok(Status::Done)
+}
+
+impl Filter {
+    fn admits(&self, record: &Record) -> bool {
+        (self.dtypes.is_empty() || self.dtypes.iter().any(|dtype| *dtype == record.dtype()))
+            && (self.datasets.is_empty()
+                || self.datasets.iter().any(|set| *set == record.dataset()))
+    }
+}
+
+pub fn get(data: &Data, ids: &[String]) -> anyhow::Result<Status> {
+    let (snapshot, mut out, mut status) = (data.snapshot()?, stdout(), Status::Done);
+    for id in ids {
+        let problem = match snapshot.get(id)? {
+            Some(record) if record.label.kind.is_document() => {
+                print(&mut out, &record)?;
+                continue;
+            }
+            Some(_) => "was deleted",
+            None => "is not stored",
+        };
+        complain("error", format_args!("`{id}` {problem} in {}", data.directory.display()));
+        status = Status::Refused;
+    }
+    out.flush()?;
+    Ok(status)
+}
+
+fn print(out: &mut impl Write, record: &Record) -> io::Result<()> {
+    out.write_all(&record.body)?;
+    out.write_all(b"\n")
+}
+
+pub fn schema() -> anyhow::Result<Status> {
+    let mut out = stdout();
+    writeln!(out, "{:#}", Contract::starintel().json_schema())?;
+    out.flush()?;
+    Ok(Status::Done)
+}

@@ -1,0 +1,207 @@
+//! Telling the user what became of their records: each refusal as it comes, and then a summary.
+
+use crate::Status;
+use crate::output::{Printable, complain, counted, json_line, progress_bar, stdout};
+use indicatif::{HumanCount, ProgressBar};
+use serde::Serialize;
+use starplane_codec::{Category, Refusal};
+use starplane_pipeline::{Answer, Counts, Derivation, Refused};
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::time::Instant;
+
+/// A person is shown this many refusals, and a count of the rest.
+const SHOWN_MAX: u64 = 20;
+
+/// A refusal, in the form that `--json` prints.
+#[derive(Serialize)]
+pub struct RefusalLine<'a> {
+    pub file: &'a str,
+    pub line: u64,
+    pub error: &'a str,
+    pub path: &'a str,
+    pub message: &'a str,
+}
+
+impl std::fmt::Display for RefusalLine<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { file, line, error, path, message } = self;
+        write!(f, "{}:{line}: {error} at {path}: {message}", Printable(file))
+    }
+}
+
+#[derive(Serialize)]
+struct ValidateSummary {
+    read: u64,
+    valid: u64,
+    rejected: u64,
+}
+
+#[derive(Serialize)]
+struct IngestSummary {
+    read: u64,
+    accepted: u64,
+    updated: u64,
+    duplicate: u64,
+    conflict: u64,
+    rejected: u64,
+    derived: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    truncated: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+pub struct Report {
+    pub bar: ProgressBar,
+    json: bool,
+    out: BufWriter<StdoutLock<'static>>,
+    /// The first failure of `out`. The work goes on without it.
+    broken: io::Result<()>,
+    started: Instant,
+    counts: Counts,
+    categories: BTreeMap<Category, u64>,
+    unkept: u64,
+}
+
+impl Report {
+    pub fn new(json: bool, total_bytes: Option<u64>) -> Self {
+        Self {
+            bar: progress_bar(total_bytes),
+            json,
+            out: stdout(),
+            broken: Ok(()),
+            started: Instant::now(),
+            counts: Counts::default(),
+            categories: BTreeMap::new(),
+            unkept: 0,
+        }
+    }
+
+    pub fn take(&mut self, answer: &Answer) {
+        let shown = self.refused();
+        let room = if self.json { usize::MAX } else { SHOWN_MAX.saturating_sub(shown) as usize };
+        if !answer.refused.is_empty() && room > 0 && self.broken.is_ok() {
+            let bar = self.bar.clone();
+            self.broken =
+                bar.suspend(|| self.print(&answer.refused[..room.min(answer.refused.len())]));
+        }
+        answer
+            .refused
+            .iter()
+            .for_each(|it| *self.categories.entry(it.refusal.category).or_default() += 1);
+        self.counts += answer.counts;
+        self.unkept += answer.unkept;
+        if !self.bar.is_hidden() {
+            self.bar.set_message(format!("({})", counted(self.counts.read(), "record")));
+        }
+    }
+
+    fn print(&mut self, refused: &[Refused]) -> io::Result<()> {
+        for Refused { file, line, refusal: Refusal { category, path, message }, .. } in refused {
+            let line = RefusalLine { file, line: *line, error: category.name(), path, message };
+            if self.json { json_line(&mut self.out, &line)? } else { writeln!(self.out, "{line}")? }
+        }
+        self.out.flush()
+    }
+
+    fn refused(&self) -> u64 {
+        self.counts.conflict + self.counts.rejected
+    }
+
+    pub fn finish_validate(self) -> io::Result<Status> {
+        let Counts { accepted: valid, rejected, .. } = self.counts;
+        let summary = ValidateSummary { read: self.counts.read(), valid, rejected };
+        self.finish(&summary, &[(valid, "valid"), (rejected, "rejected")])
+    }
+
+    pub fn finish_ingest(self, derivation: Derivation) -> io::Result<Status> {
+        let Counts { accepted, updated, duplicate, conflict, rejected } = self.counts;
+        let (Derivation { derived, truncated, refused, failed }, unkept) =
+            (derivation, self.unkept);
+        let read = self.counts.read();
+        let rows = [
+            (accepted, "accepted"),
+            (updated, "updated"),
+            (duplicate, "duplicate"),
+            (conflict, "in conflict"),
+            (rejected, "rejected"),
+            (derived, "derived"),
+        ];
+        let hint = !self.json && self.refused() > unkept;
+        let summary = IngestSummary {
+            read,
+            accepted,
+            updated,
+            duplicate,
+            conflict,
+            rejected,
+            derived,
+            truncated,
+        };
+        let status = self.finish(&summary, &rows);
+        if hint {
+            complain("note", "refused records are kept; `starplane quarantine list` shows them");
+        }
+        for (count, noun, problem) in [
+            (
+                unkept,
+                "refused record",
+                "went unkept, as quarantine is full; raise --max-quarantine-size",
+            ),
+            (
+                truncated,
+                "document",
+                "reached a transform's limits, so some links may not be extracted",
+            ),
+            (refused, "derived document", "went to quarantine"),
+            (failed, "transform run", "crashed, which is a bug in starplane"),
+        ] {
+            if count > 0 {
+                complain("warning", format_args!("{} {problem}", counted(count, noun)));
+            }
+        }
+        status
+    }
+
+    fn finish(mut self, summary: &impl Serialize, rows: &[(u64, &str)]) -> io::Result<Status> {
+        self.bar.finish_and_clear();
+        let printed = std::mem::replace(&mut self.broken, Ok(())).and_then(|()| {
+            if self.json {
+                json_line(&mut self.out, summary)?
+            } else {
+                self.print_summary(rows)?
+            }
+            self.out.flush()
+        });
+        match printed {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+            _ => Ok(if self.refused() > 0 { Status::Refused } else { Status::Done }),
+        }
+    }
+
+    fn print_summary(&mut self, rows: &[(u64, &str)]) -> io::Result<()> {
+        if self.refused() > SHOWN_MAX {
+            let (more, by_category) =
+                (HumanCount(self.refused() - SHOWN_MAX), self.categories.iter());
+            let by_category: Vec<_> =
+                by_category.map(|(name, &n)| format!("{} {name}", HumanCount(n))).collect();
+            writeln!(
+                self.out,
+                "… and {more} more, which --json lists. In all: {}.",
+                by_category.join(", ")
+            )?;
+        }
+        let (read, seconds) =
+            (counted(self.counts.read(), "record"), self.started.elapsed().as_secs_f64());
+        writeln!(self.out, "Read {read} in {seconds:.2} s")?;
+        let counts: Vec<_> = rows.iter().map(|&(count, _)| HumanCount(count).to_string()).collect();
+        let width = counts.iter().map(String::len).max().unwrap_or(0);
+        counts
+            .iter()
+            .zip(rows)
+            .try_for_each(|(count, (_, name))| writeln!(self.out, "  {count:>width$} {name}"))
+    }
+}

@@ -1,0 +1,110 @@
+//! The normal form of a URL: one spelling for each link, without merging links that differ.
+//!
+//! A WHATWG parser would repair its input, and so find links that nobody wrote. Here the text is
+//! rewritten by a few fixed rules, and then an RFC 3986 parser must accept all of it.
+
+use super::scan::Candidate;
+use fluent_uri::Uri;
+use idna::uts46::{AsciiDenyList, DnsLength, Hyphens, Uts46};
+use percent_encoding::{percent_decode_str, percent_encode_byte};
+use std::fmt::Write;
+use std::net::Ipv6Addr;
+
+const CANDIDATE_BYTES_MAX: usize = 8192;
+/// All ASCII but letters, digits, the hyphen, the dot and the underscore.
+const NOT_IN_HOSTS: AsciiDenyList = AsciiDenyList::new(true, r##"!"#$%&'()*+,/:;<=>?@[\]^`{|}~"##);
+
+/// An HTTP or HTTPS URL in normal form.
+#[derive(PartialEq)]
+pub(super) struct Url(Uri<String>);
+
+pub(super) struct Parts<'a> {
+    pub scheme: &'a str,
+    pub host: &'a str,
+    pub port: Option<u16>,
+    pub path: &'a str,
+    pub query: Option<&'a str>,
+    pub fragment: Option<&'a str>,
+}
+
+impl Url {
+    /// `None` if the candidate is malformed.
+    pub fn parse(candidate: &Candidate) -> Option<Self> {
+        if candidate.is_incomplete || candidate.span.len() > CANDIDATE_BYTES_MAX {
+            return None;
+        }
+        let (scheme, default_port) =
+            if candidate.is_https { ("https://", 443) } else { ("http://", 80) };
+        let mut url = String::with_capacity(candidate.span.len() + 1);
+        url.push_str(scheme);
+        let (host, port) = match candidate.authority.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, port),
+            _ => (candidate.authority, ""),
+        };
+        push_host(&mut url, host)?;
+        match if port.is_empty() { default_port } else { port.parse::<u16>().ok()? } {
+            port if port == default_port => {}
+            port => write!(url, ":{port}").ok()?,
+        }
+        let (rest, fragment) = candidate.rest.split_once('#').unwrap_or((candidate.rest, ""));
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        push_escaped(&mut url, if path.is_empty() { "/" } else { path })?;
+        for (mark, part) in [('?', query), ('#', fragment)] {
+            if !part.is_empty() {
+                url.push(mark);
+                push_escaped(&mut url, part)?;
+            }
+        }
+        Uri::parse(url).ok().map(Self)
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+
+    pub fn parts(&self) -> Parts<'_> {
+        let authority = self.0.authority().expect("it was written with one");
+        Parts {
+            scheme: self.0.scheme().as_str(),
+            host: authority.host(),
+            port: authority.port_to_u16().expect("it was written from a u16"),
+            path: self.0.path().as_str(),
+            query: self.0.query().map(|query| query.as_str()),
+            fragment: self.0.fragment().map(|fragment| fragment.as_str()),
+        }
+    }
+}
+
+fn push_host(url: &mut String, host: &str) -> Option<()> {
+    if let Some(literal) = host.strip_prefix('[') {
+        let address: Ipv6Addr = literal.strip_suffix(']')?.parse().ok()?;
+        return write!(url, "[{address}]").ok();
+    }
+    let host: std::borrow::Cow<[u8]> = percent_decode_str(host).into();
+    let ascii = Uts46::new().to_ascii(
+        &host,
+        NOT_IN_HOSTS,
+        Hyphens::CheckFirstLast,
+        DnsLength::VerifyAllowRootDot,
+    );
+    let ascii = ascii.ok()?;
+    url.push_str(ascii.strip_suffix('.').unwrap_or(&ascii));
+    Some(())
+}
+
+/// Decodes the escapes of unreserved characters, writes the others in upper case, and escapes what
+/// RFC 3986 does not allow. `None` for a broken escape.
+fn push_escaped(url: &mut String, part: &str) -> Option<()> {
+    let is_unreserved = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+    let mut bytes = part.bytes();
+    while let Some(mut byte) = bytes.next() {
+        let mut is_literal = is_unreserved(byte) || b"/?:@!$&'()*+,;=".contains(&byte);
+        if byte == b'%' {
+            let mut digit = || char::from(bytes.next()?).to_digit(16);
+            byte = (digit()? * 16 + digit()?) as u8;
+            is_literal = is_unreserved(byte);
+        }
+        if is_literal { url.push(byte.into()) } else { url.push_str(percent_encode_byte(byte)) }
+    }
+    Some(())
+}
