@@ -1,0 +1,199 @@
+//! The main job against the peer and the disk: whole processes, taking turns, in one run.
+//! `bench/run` builds both programs and starts this.
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use serde_json::Value;
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+#[derive(Parser)]
+struct Arguments {
+    /// The starplane binary
+    #[arg(long)]
+    starplane: PathBuf,
+    /// The peer's binary, which needs PEER_SCHEMA set
+    #[arg(long)]
+    peer: PathBuf,
+    /// A folder on the disk to be measured. Workloads are kept here for later runs
+    #[arg(long)]
+    scratch: PathBuf,
+    /// How many times each program is timed; the median counts
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// Picks the workloads' random content
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Measure peak memory from 2 to 10 million documents instead
+    #[arg(long)]
+    memory: bool,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+/// One finished process.
+struct Run {
+    seconds: f64,
+    summary: Value,
+}
+
+fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    fs::create_dir_all(&arguments.scratch)?;
+    if arguments.memory {
+        return arguments.memory();
+    }
+    let posts =
+        arguments.workload("posts", starplane_bench::posts(arguments.seed).take(1_000_000))?;
+    let research =
+        arguments.workload("research", starplane_bench::research(arguments.seed).take(210_000))?;
+    println!("| Job | starplane | Peer | Ratio | Target | Goal | Disk alone |");
+    println!("|---|---|---|---|---|---|---|");
+    arguments.compare("ingest", &posts, "6× | 10×")?;
+    arguments.compare("ingest", &research, "2.5× | 4×")?;
+    arguments.compare("validate", &posts, "1.5× | 2×")?;
+    arguments.compare("validate", &research, "1× | 2×")?;
+    arguments.one_document()
+}
+
+impl Arguments {
+    fn workload(&self, name: &str, lines: impl Iterator<Item = String>) -> anyhow::Result<PathBuf> {
+        let path = self.scratch.join(format!("{name}.{}.ndjson", self.seed));
+        if !path.exists() {
+            let draft = tempfile::NamedTempFile::new_in(&self.scratch)?;
+            write_lines(&draft, lines)?;
+            draft.persist(&path)?.sync_all()?;
+        }
+        // Every timed run finds its input in the page cache.
+        std::io::copy(&mut File::open(&path)?, &mut std::io::sink())?;
+        Ok(path)
+    }
+
+    /// An empty data directory, with the disk at rest.
+    fn fresh_store(&self) -> anyhow::Result<PathBuf> {
+        let store = self.scratch.join("store");
+        if store.exists() {
+            fs::remove_dir_all(&store)?;
+        }
+        Command::new("sync").status()?;
+        Ok(store)
+    }
+
+    fn time(&self, program: &Path, job: &str, input: &Path) -> anyhow::Result<Run> {
+        let mut command = Command::new(program);
+        command.args([job, "--json"]).arg(input).stderr(Stdio::inherit());
+        if job == "ingest" {
+            command.arg("--data").arg(self.fresh_store()?);
+        }
+        let (started, output) = (Instant::now(), command.output()?);
+        let seconds = started.elapsed().as_secs_f64();
+        ensure!(output.status.success(), "{} {job} failed", program.display());
+        Ok(Run { seconds, summary: serde_json::from_slice(&output.stdout)? })
+    }
+
+    /// The limit: the time to copy the input with one sync, by the faster of direct and cached I/O.
+    fn copy(&self, input: &Path) -> anyhow::Result<f64> {
+        let mut fastest = f64::MAX;
+        for flag in ["oflag=direct", "oflag=noatime"] {
+            let store = self.fresh_store()?;
+            fs::create_dir(&store)?;
+            let files = [format!("if={}", input.display()), format!("of={}/copy", store.display())];
+            let started = Instant::now();
+            if Command::new("dd")
+                .args(files)
+                .args([flag, "bs=4M", "conv=fsync", "status=none"])
+                .status()?
+                .success()
+            {
+                fastest = fastest.min(started.elapsed().as_secs_f64());
+            }
+        }
+        Ok(fastest)
+    }
+
+    fn compare(&self, job: &str, input: &Path, targets: &str) -> anyhow::Result<()> {
+        let (mut ours, mut theirs, mut copies, mut read) =
+            (Vec::new(), Vec::new(), Vec::new(), 0.0);
+        for _ in 0..self.rounds {
+            let (a, b) =
+                (self.time(&self.starplane, job, input)?, self.time(&self.peer, job, input)?);
+            for (name, count) in a.summary.as_object().context("the summary is an object")? {
+                ensure!(
+                    *count == b.summary[name],
+                    "the counts differ: {} and {}",
+                    a.summary,
+                    b.summary
+                );
+            }
+            read = a.summary["read"].as_f64().context("the summary has `read`")?;
+            ours.push(a.seconds);
+            theirs.push(b.seconds);
+            if job == "ingest" {
+                copies.push(self.copy(input)?);
+            }
+        }
+        self.fresh_store()?;
+        let rate = |seconds: f64| format!("{:.0}k/s ({seconds:.2} s)", read / seconds / 1000.0);
+        let (ours, theirs) = (median(ours), median(theirs));
+        let name = input.file_prefix().context("a workload has a name")?.display();
+        let disk = if copies.is_empty() { String::new() } else { rate(median(copies)) };
+        println!(
+            "| `{job}`, {name} | {} | {} | **{:.1}×** | {targets} | {disk} |",
+            rate(ours),
+            rate(theirs),
+            theirs / ours
+        );
+        Ok(())
+    }
+
+    fn one_document(&self) -> anyhow::Result<()> {
+        let input = self.workload("one", starplane_bench::research(self.seed).take(1))?;
+        let runs =
+            (0..self.rounds * 3).map(|_| Ok(self.time(&self.starplane, "ingest", &input)?.seconds));
+        println!(
+            "\nOne document into an empty store: {:.0} ms",
+            1000.0 * median(runs.collect::<anyhow::Result<_>>()?)
+        );
+        self.fresh_store().map(drop)
+    }
+
+    fn memory(&self) -> anyhow::Result<()> {
+        println!("| Stored documents | Peak memory |\n|---|---|");
+        let (small, large) = (self.peak(1_450_000)?, self.peak(7_200_000)?);
+        let slope = (large.1 - small.1) / (large.0 - small.0);
+        let base = (small.1 - slope * small.0) / f64::from(1 << 20);
+        println!("\n{base:.0} MiB, and {slope:.1} B for each stored document");
+        self.fresh_store().map(drop)
+    }
+
+    /// Ingests posts, and returns the documents stored and the peak resident bytes.
+    fn peak(&self, posts: usize) -> anyhow::Result<(f64, f64)> {
+        let (store, usage) = (self.fresh_store()?, self.scratch.join("usage"));
+        let input = self
+            .workload(&format!("posts-{posts}"), starplane_bench::posts(self.seed).take(posts))?;
+        let mut command = Command::new("time");
+        command.args(["--format=%M", "--output"]).arg(&usage).arg(&self.starplane);
+        let output = command.args(["ingest", "--json", "--data"]).arg(store).arg(&input).output();
+        let summary: Value = serde_json::from_slice(&output.context("GNU time is needed")?.stdout)?;
+        fs::remove_file(input)?;
+        let stored = ["accepted", "derived"].iter().filter_map(|name| summary[name].as_f64()).sum();
+        let kib: f64 = fs::read_to_string(usage)?.trim().parse()?;
+        println!("| {stored} | {:.0} MiB |", kib / 1024.0);
+        Ok((stored, kib * 1024.0))
+    }
+}
+
+fn write_lines(file: impl Write, mut lines: impl Iterator<Item = String>) -> std::io::Result<()> {
+    let mut out = BufWriter::new(file);
+    lines.try_for_each(|line| writeln!(out, "{line}"))?;
+    out.flush()
+}
+
+fn median(mut seconds: Vec<f64>) -> f64 {
+    seconds.sort_by(f64::total_cmp);
+    seconds[seconds.len() / 2]
+}
