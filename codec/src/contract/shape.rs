@@ -40,9 +40,9 @@ impl Shape {
     /// Adds a field, or replaces the one with that name.
     pub fn declare(&mut self, name: &'static str, rule: Rule, required: bool) {
         let padded = pad(name).expect("a field's name fits one vector");
-        let field = Field { name: padded, rule, selector: Selector::NONE };
+        let field = Field { name: padded.into(), rule, selector: Selector::NONE };
         let position = self.position(name).unwrap_or_else(|| {
-            let mut probes = (home(padded)..).map(|probe| probe % self.table.len());
+            let mut probes = (home(&padded, &padded)..).map(|probe| probe % self.table.len());
             let vacant = probes.find(|&probe| self.table[probe] == VACANT);
             self.table[vacant.expect("the table is sparse")] = self.fields.len() as u8;
             self.names.push(name);
@@ -60,7 +60,7 @@ impl Shape {
 
     /// Finds the field whose name is the first `length` bytes of `window`, none of them NUL.
     #[inline(always)]
-    pub fn find(&self, window: u8x32, length: usize) -> Option<(usize, &Field)> {
+    pub fn find(&self, window: &[u8; WINDOW], length: usize) -> Option<usize> {
         const KEEP: [u8; 2 * WINDOW] = {
             let mut mask = [0; 2 * WINDOW];
             mask.split_at_mut(WINDOW).0.copy_from_slice(&[0xFF; WINDOW]);
@@ -68,20 +68,20 @@ impl Shape {
         };
         // A longer key keeps all its bytes, and no name is so long.
         let keep = KEEP[WINDOW - length.min(WINDOW)..].first_chunk()?;
-        let name = window & u8x32::from_array(*keep);
-        let mut probe = home(name);
+        let name = u8x32::from_array(*window) & u8x32::from_array(*keep);
+        let mut probe = home(window, keep);
         loop {
             let position = usize::from(self.table[probe % self.table.len()]);
             let field = self.fields.get(position)?;
             if field.name == name {
-                return Some((position, field));
+                return Some(position);
             }
             probe += 1;
         }
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
-        Some(self.find(pad(name)?, name.len())?.0)
+        self.find(&pad(name)?, name.len())
     }
 
     /// The field that someone who wrote `name` most likely meant, if any is near.
@@ -96,16 +96,17 @@ impl Shape {
     }
 }
 
-fn pad(name: &str) -> Option<u8x32> {
+fn pad(name: &str) -> Option<[u8; WINDOW]> {
     let mut padded = [0; WINDOW];
     padded[..WINDOW - 1].get_mut(..name.len())?.copy_from_slice(name.as_bytes());
-    (!name.contains('\0')).then_some(u8x32::from_array(padded))
+    (!name.contains('\0')).then_some(padded)
 }
 
+/// Where the search for the name `window & keep` starts. Scalar loads get there sooner than vectors.
 #[inline(always)]
-fn home(name: u8x32) -> usize {
-    let name = name.to_array();
-    let word = |at: usize| u64::from_le_bytes(name[at..at + 8].try_into().expect("eight bytes"));
-    let mixed = word(0).wrapping_add(word(8).rotate_left(5)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+fn home(window: &[u8; WINDOW], keep: &[u8; WINDOW]) -> usize {
+    let load = |bytes: &[u8; WINDOW], word: usize| u64::from_le_bytes(bytes.as_chunks().0[word]);
+    let word = |word| load(window, word) & load(keep, word);
+    let mixed = word(0).wrapping_add(word(1) << 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     (mixed >> (u64::BITS - TABLE_BITS)) as usize
 }

@@ -63,8 +63,16 @@ impl Stop {
 /// A string token, quotes included.
 #[derive(Clone, Copy)]
 pub(crate) struct Quoted {
-    pub span: Span,
+    pub start: usize,
+    pub end: usize,
     pub escaped: bool,
+}
+
+impl Quoted {
+    #[inline(always)]
+    pub fn span(self) -> Span {
+        Span::new(self.start, self.end)
+    }
 }
 
 /// Where the parts of a number end.
@@ -96,26 +104,15 @@ impl<'a> Lexer<'a, false> {
     }
 }
 
-impl<const MULTILINE: bool> Lexer<'_, MULTILINE> {
+impl<'a, const MULTILINE: bool> Lexer<'a, MULTILINE> {
     #[inline(always)]
     pub fn byte(self, at: usize) -> u8 {
         self.bytes.get(at).copied().unwrap_or(0)
     }
 
     #[inline(always)]
-    pub fn window(self, at: usize) -> u8x32 {
-        match self.bytes.get(at..).and_then(<[u8]>::first_chunk) {
-            Some(window) => u8x32::from_array(*window),
-            None => self.last_window(at),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn last_window(self, at: usize) -> u8x32 {
-        let (mut window, rest) = ([0; WINDOW], self.bytes.get(at..).unwrap_or_default());
-        window[..rest.len()].copy_from_slice(rest);
-        u8x32::from_array(window)
+    pub fn window(self, at: usize) -> Option<&'a [u8; WINDOW]> {
+        self.bytes.get(at..at + WINDOW)?.try_into().ok()
     }
 
     /// The next byte that is not white space, and its offset.
@@ -140,8 +137,8 @@ impl<const MULTILINE: bool> Lexer<'_, MULTILINE> {
     /// The offset of the next quote, backslash or control character.
     #[inline(always)]
     fn string_special(self, mut at: usize) -> usize {
-        loop {
-            let window = self.window(at);
+        while let Some(window) = self.window(at) {
+            let window = u8x32::from_array(*window);
             // Flipping one bit moves the quote next to the control characters.
             let quote_or_control = (window ^ u8x32::splat(0x02)).simd_le(u8x32::splat(0x20));
             let special = (quote_or_control | window.simd_eq(u8x32::splat(b'\\'))).to_bitmask();
@@ -150,6 +147,11 @@ impl<const MULTILINE: bool> Lexer<'_, MULTILINE> {
             }
             at += WINDOW;
         }
+        std::hint::cold_path();
+        while !matches!(self.byte(at), ..b' ' | b'"' | b'\\') {
+            at += 1;
+        }
+        at
     }
 
     /// Reads the string whose opening quote is at `start`.
@@ -157,9 +159,9 @@ impl<const MULTILINE: bool> Lexer<'_, MULTILINE> {
     pub fn string(self, start: usize) -> Result<Quoted, Stop> {
         let at = self.string_special(start + 1);
         if self.byte(at) == b'"' {
-            return Ok(Quoted { span: Span::new(start, at + 1), escaped: false });
+            return Ok(Quoted { start, end: at + 1, escaped: false });
         }
-        Ok(Quoted { span: Span::new(start, self.escaped_string(at)?), escaped: true })
+        Ok(Quoted { start, end: self.escaped_string(at)?, escaped: true })
     }
 
     #[inline(never)]
@@ -268,7 +270,7 @@ impl<const MULTILINE: bool> Lexer<'_, MULTILINE> {
                 return Err(Stop::syntax(at, Syntax::Key));
             }
             let key = self.string(at)?;
-            (byte, at) = self.token(key.span.end());
+            (byte, at) = self.token(key.end);
             if byte != b':' {
                 return Err(Stop::syntax(at, Syntax::Colon));
             }
@@ -302,7 +304,7 @@ impl<const MULTILINE: bool> Lexer<'_, MULTILINE> {
     #[inline(always)]
     pub fn skip(self, at: usize, levels: u32) -> Step {
         match self.byte(at) {
-            b'"' => Ok(self.string(at)?.span.end()),
+            b'"' => Ok(self.string(at)?.end),
             b'{' | b'[' => self.skip_nested(at, descend(at, levels)?),
             b'-' | b'0'..=b'9' => Ok(self.number(at)?.end),
             b't' => self.word(at, b"true"),

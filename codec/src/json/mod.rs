@@ -23,7 +23,7 @@ pub(crate) fn members(object: &[u8]) -> Vec<(&[u8], &[u8])> {
     lexer
         .each_member(0, |key, at| {
             let end = lexer.skip(at, u32::MAX)?;
-            members.push((key.span.of(object), Span::new(at, end).of(object)));
+            members.push((key.span().of(object), Span::new(at, end).of(object)));
             Ok(end)
         })
         .expect("the object was validated");

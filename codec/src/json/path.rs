@@ -21,9 +21,9 @@ pub(crate) fn path_to(json: &[u8], offset: usize) -> String {
             (b'"', level) => {
                 let Ok(string) = lexer.string(at) else { break };
                 if let Some(Level::Object { key: key @ None }) = level {
-                    *key = Some(string.span.of(json));
+                    *key = Some(string.span().of(json));
                 }
-                at = string.span.end() - 1;
+                at = string.end - 1;
             }
             (b'{', _) => levels.push(Level::Object { key: None }),
             (b'[', _) => levels.push(Level::Array { index: 0 }),

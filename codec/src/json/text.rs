@@ -35,13 +35,18 @@ pub fn decode_bytes(token: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// False only if the text of a string token cannot hold `mark`, which must be ASCII punctuation.
-/// This costs far less than [`decode`].
-pub fn may_contain(token: &[u8], mark: u8) -> bool {
-    debug_assert!(mark.is_ascii_punctuation());
-    let high_digit = b'0' + (mark >> 4);
-    memchr::memchr(mark, token).is_some()
-        || memchr::memchr_iter(high_digit, token).any(|at| token[..at].ends_with(br"\u00"))
+/// False only if the text of a string token cannot hold `first` and then `second`, which must be
+/// ASCII punctuation that JSON need not escape. This costs far less than [`decode`].
+#[inline]
+pub fn may_contain(token: &[u8], [first, second]: [u8; 2]) -> bool {
+    debug_assert!(first.is_ascii_punctuation() && !b"\"/\\".contains(&first));
+    // The third digit of its escape.
+    let digit = b'0' + (first >> 4);
+    let is_escape = |at| token[..at].ends_with(br"\u00");
+    memchr::memchr2_iter(first, digit, token).any(|at| match token[at] == first {
+        true => token[at + 1] == second || token[at + 1] == b'\\',
+        false => is_escape(at),
+    })
 }
 
 /// Appends `text` as a string token, escaping only what JSON requires. This is the canonical form
@@ -69,9 +74,10 @@ mod tests {
 
     #[test]
     fn an_escaped_mark_is_not_missed() {
-        assert!(may_contain(br#""a:b""#, b':'));
-        assert!(may_contain(br#""a\u003Ab""#, b':'));
-        assert!(!may_contain(br#""a3\u00e9""#, b':'));
+        for token in [r#""a:/b""#, r#""a:\/b""#, r#""a\u003A\u002fb""#] {
+            assert!(may_contain(token.as_bytes(), *b":/"), "{token}");
+        }
+        assert!(!may_contain(br#""a: 3\u00e9/:""#, *b":/"));
     }
 
     #[test]

@@ -7,7 +7,6 @@ use super::datetime;
 use crate::contract::{ArrayRule, NumberRule, ObjectRule, Rule, Shape, TextRule};
 use crate::json::lexer::{Lexer, Quoted, Step, Stop, Why, descend};
 use crate::{Contract, Dtype, Found, Span, json};
-use std::borrow::Cow;
 use xxhash_rust::xxh3::xxh3_64;
 
 type Line<'a> = Lexer<'a, false>;
@@ -58,10 +57,7 @@ impl Walk<'_> {
         let (end, allowed) = match line.byte(at) {
             b'"' => {
                 let string = line.string(at)?;
-                (
-                    string.span.end(),
-                    rule.text == TextRule::Any || self.text(line, string, rule.text),
-                )
+                (string.end, rule.text == TextRule::Any || self.text(line, string, rule.text))
             }
             b'{' => return self.object(line, at, rule, descend(at, levels)?),
             b'[' => return self.array(line, at, rule, descend(at, levels)?),
@@ -82,7 +78,20 @@ impl Walk<'_> {
             (self.trail.dtype, self.trail.dtype_is_read) = (Contract::dtype_at(position), true);
             return true;
         }
-        let text = &*unquote(line, string);
+        if string.escaped {
+            return self.escaped_text(string.span().of(line.bytes), rule);
+        }
+        self.plain_text(&line.bytes[string.start + 1..string.end - 1], rule)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn escaped_text(&self, token: &[u8], rule: TextRule) -> bool {
+        self.plain_text(&json::decode_bytes(token), rule)
+    }
+
+    #[inline(always)]
+    fn plain_text(&self, text: &[u8], rule: TextRule) -> bool {
         match rule {
             TextRule::Time => datetime::is_valid(text),
             TextRule::Id => !text.is_empty() && memchr::memchr3(b'/', b'\\', 0, text).is_none(),
@@ -135,7 +144,7 @@ impl Walk<'_> {
     fn closed(&mut self, line: Line, start: usize, id: u16, levels: u32) -> Step {
         let (shape, mut seen) = (self.contract.shape(id), [0u64; 2]);
         let end = line.each_member(start, |key, at| {
-            let stop = |why| Stop::new(key.span.start(), why);
+            let stop = |why| Stop::new(key.start, why);
             let position = find(shape, line, key).ok_or_else(|| stop(Why::Undeclared(id)))?;
             let (word, bit) = (&mut seen[position / 64 % 2], 1 << (position % 64));
             if *word & bit != 0 {
@@ -157,7 +166,9 @@ impl Walk<'_> {
     fn map(&mut self, line: Line, start: usize, values: &Rule, levels: u32) -> Step {
         let first = self.trail.keys.len();
         let end = line.each_member(start, |key, at| {
-            self.trail.keys.push((xxh3_64(&unquote(line, key)), key.span));
+            self.trail
+                .keys
+                .push((xxh3_64(&json::decode_bytes(key.span().of(line.bytes))), key.span()));
             self.value(line, at, values, levels)
         })?;
         let repeated = repeated_key(line, &mut self.trail.keys[first..]);
@@ -185,18 +196,16 @@ impl Walk<'_> {
 
 #[inline(always)]
 fn find(shape: &Shape, line: Line, name: Quoted) -> Option<usize> {
-    if name.escaped {
-        return shape.position(std::str::from_utf8(&unquote(line, name)).ok()?);
+    match line.window(name.start + 1) {
+        Some(window) if !name.escaped => shape.find(window, name.end - name.start - 2),
+        _ => find_slowly(shape, line, name),
     }
-    Some(shape.find(line.window(name.span.start() + 1), name.span.len() - 2)?.0)
 }
 
-#[inline(always)]
-fn unquote<'a>(line: Line<'a>, string: Quoted) -> Cow<'a, [u8]> {
-    if string.escaped {
-        return json::decode_bytes(string.span.of(line.bytes));
-    }
-    Cow::Borrowed(&line.bytes[string.span.start() + 1..string.span.end() - 1])
+#[cold]
+#[inline(never)]
+fn find_slowly(shape: &Shape, line: Line, name: Quoted) -> Option<usize> {
+    shape.position(&json::decode(name.span().of(line.bytes)))
 }
 
 /// The offset of a key that repeats an earlier one. Sorting keeps the worst case at `n log n`, even

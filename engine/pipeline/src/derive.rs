@@ -231,6 +231,7 @@ impl Shard {
         let (bytes, drafts) = self.drafts.take();
         let bytes = Bytes::from(bytes);
         let mut batch = self.store.batch(bytes.clone(), vec!["transforms".into()]);
+        batch.reserve(self.causes.len());
         for ((role, span), Cause { address, restricted }) in drafts.zip(self.causes.drain(..)) {
             let intent = match role {
                 Role::Placeholder => Intent::Mention(address),
@@ -267,5 +268,6 @@ fn reread<'a>(
     body: &'a [u8],
 ) -> Option<Document<'a>> {
     let wanted = !plan.transforms(plan.contract().dtype(dtype)?).is_empty();
-    wanted.then(|| validator.check(body).expect("a stored document is valid"))
+    let document = wanted.then(|| validator.check(body).expect("a stored document is valid"))?;
+    plan.route(&document).keep_fields.then_some(document)
 }

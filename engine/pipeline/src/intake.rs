@@ -7,6 +7,9 @@ use starplane_runtime::{Permit, Stopped, oneshot, yield_now};
 use starplane_store::{Batch, Content, Intent, Origin, Store};
 use std::sync::Arc;
 
+/// The size of a batch's tables is judged from this many records.
+const SAMPLE_RECORDS: usize = 16;
+
 /// A chunk, or the rest of one, with its share of its source's budget.
 pub(crate) struct Work {
     pub chunk: Chunk,
@@ -68,6 +71,11 @@ fn take_in(plan: &Plan, store: &Store, validator: &mut Validator, mut work: Work
             }
         }
         position += 1;
+        if position == SAMPLE_RECORDS {
+            batch.reserve(
+                chunk.bytes.len() / sent.end().max(SAMPLE_RECORDS * 128) * (SAMPLE_RECORDS + 2),
+            );
+        }
     }
     Taken {
         extra_bytes: 2 * batch.made_bytes(),

@@ -154,7 +154,7 @@ impl Plan {
         Routing {
             key: *route.keys.iter().find(has_text).unwrap_or(&Selector::ID),
             restricted: document.is_marked_restricted(),
-            keep_fields: !route.transforms.is_empty(),
+            keep_fields: route.transforms.iter().any(|binding| binding.applies_to(document)),
         }
     }
 }

@@ -122,9 +122,10 @@ pub struct BatchBuilder<'a> {
 }
 
 impl BatchBuilder<'_> {
-    /// How many records it has.
-    pub fn records(&self) -> usize {
-        self.batch.offers.len()
+    /// Makes room for this many records.
+    pub fn reserve(&mut self, records: usize) {
+        self.batch.names.reserve(records);
+        self.batch.offers.reserve(records);
     }
 
     /// The bytes that it has had to copy or make.

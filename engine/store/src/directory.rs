@@ -62,21 +62,29 @@ impl Directory {
         Ok(file.map(|file| Handle { file, path: self.path(name) }))
     }
 
-    /// Renames a file, durably.
-    pub fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
-        self.check("rename", from, self.0.rename(from, to))?;
-        self.sync_folder(folder_of(to))?;
-        if folder_of(from) == folder_of(to) { Ok(()) } else { self.sync_folder(folder_of(from)) }
+    /// Removes a file, durably.
+    pub fn remove(&self, name: &str) -> Result<(), Error> {
+        self.check("remove", name, self.0.remove(name))?;
+        self.sync_folder(folder_of(name))
     }
 
     /// Gives a file new content: all of it or, after a crash, none of it.
     pub fn replace(&self, name: &str, content: &[u8]) -> Result<(), Error> {
+        self.replace_with(name, |file| file.write_at(content, 0).map(|()| content.len() as u64))
+    }
+
+    /// Like [`Directory::replace`]. `fill` writes the content, and returns its length.
+    pub fn replace_with(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&Handle) -> Result<u64, Error>,
+    ) -> Result<(), Error> {
         let draft_name = format!("{name}.draft");
         let draft = self.open(&draft_name, Access::Write)?;
-        draft.write_at(content, 0)?;
-        draft.truncate(content.len() as u64)?;
+        draft.truncate(fill(&draft)?)?;
         draft.sync()?;
-        self.rename(&draft_name, name)
+        self.check("rename", &draft_name, self.0.rename(&draft_name, name))?;
+        self.sync_folder(folder_of(name))
     }
 }
 
@@ -122,6 +130,11 @@ impl Handle {
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<(), Error> {
         self.check("write", self.file.write_at(bytes, offset))
+    }
+
+    /// This is only a hint, so its failure is none.
+    pub fn reserve(&self, length: u64) {
+        let _ = self.file.reserve(length);
     }
 
     pub fn truncate(&self, length: u64) -> Result<(), Error> {

@@ -34,6 +34,8 @@ pub trait Disk: Send + Sync {
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>>;
     /// Renames a file, replacing any that has the new name.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Removes a file.
+    fn remove(&self, name: &str) -> io::Result<()>;
 }
 
 /// An open file.
@@ -44,6 +46,8 @@ pub trait File: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     /// Writes all of `bytes` at `offset`.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    /// Reserves blank space, up to `length` in all.
+    fn reserve(&self, length: u64) -> io::Result<()>;
     /// Shortens it.
     fn truncate(&self, length: u64) -> io::Result<()>;
     /// Makes its content durable.
@@ -99,6 +103,10 @@ impl Disk for HostDisk {
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         fs::rename(self.0.join(from), self.0.join(to))
     }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(name))
+    }
 }
 
 impl File for fs::File {
@@ -112,6 +120,10 @@ impl File for fs::File {
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.write_all_at(bytes, offset)
+    }
+
+    fn reserve(&self, length: u64) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(self, rustix::fs::FallocateFlags::empty(), 0, length)?)
     }
 
     fn truncate(&self, length: u64) -> io::Result<()> {

@@ -61,7 +61,7 @@ impl Recovered {
         let (mut draft, mut unsaved, mut quarantine_bytes) = (Draft::new(0), Vec::new(), 0);
         for segment in survey.segments() {
             draft = survey.entries(&segment, None)?;
-            for &entry in &draft.entries {
+            for &entry in draft.entries.iter() {
                 let shard = entry.name.slot().shard(shards.len());
                 shards[shard].apply(entry);
             }
@@ -119,21 +119,23 @@ fn create(directory: &Directory) -> Result<Survey, Error> {
 
 /// Moves everything past the committed log out of the way.
 fn set_aside(survey: &Survey, unix_ms: i64) -> Result<Option<TornTail>, Error> {
-    let (directory, committed) = (&survey.log.directory, survey.committed);
+    let (directory, committed, mut bytes) = (&survey.log.directory, survey.committed, 0);
     for file in survey.files.iter().filter(|file| file.end > committed || file.start >= committed) {
-        directory.create_folder(TORN_FOLDER)?;
-        let (name, start) = (segment_name(file.start), file.start.max(committed));
-        let torn_name = format!("{TORN_FOLDER}/{unix_ms}-{start:016x}.tail");
-        if file.start >= committed {
-            directory.rename(&name, &torn_name)?;
-            continue;
+        let (name, torn) = (segment_name(file.start), survey.torn_part(file)?);
+        let (segment, kept) = (directory.open(&name, Access::Write)?, torn.start - file.start);
+        if !torn.is_empty() {
+            directory.create_folder(TORN_FOLDER)?;
+            let tail = segment.read(kept, (torn.end - torn.start) as usize)?;
+            directory
+                .replace(&format!("{TORN_FOLDER}/{unix_ms}-{:016x}.tail", torn.start), &tail)?;
+            bytes += tail.len() as u64;
         }
-        let segment = directory.open(&name, Access::Write)?;
-        directory
-            .replace(&torn_name, &segment.read(start - file.start, (file.end - start) as usize)?)?;
-        segment.truncate(start - file.start)?;
-        segment.sync()?;
+        if kept == 0 {
+            directory.remove(&name)?;
+        } else {
+            segment.truncate(kept)?;
+            segment.sync()?;
+        }
     }
-    let bytes = survey.torn_bytes();
     Ok((bytes > 0).then(|| TornTail { folder: directory.path(TORN_FOLDER), bytes }))
 }

@@ -66,10 +66,11 @@ impl Snapshot {
     ) -> Result<impl Iterator<Item = Result<Record, Error>> + use<>, Error> {
         let (mut index, quarantine) = (Index::new(), wanted(Kind::Quarantined));
         for segment in self.0.segments() {
-            let entries = self.0.entries(&segment, None)?.entries.into_iter();
+            let entries = self.0.entries(&segment, None)?.entries;
             entries
+                .iter()
                 .filter(|it| it.kind().is_quarantine() == quarantine)
-                .for_each(|it| index.apply(it));
+                .for_each(|&it| index.apply(it));
         }
         let current = index.into_entries().filter(|entry| wanted(entry.kind()));
         let mut addresses: Vec<_> = current.filter_map(|entry| entry.place().address()).collect();

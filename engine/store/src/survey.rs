@@ -1,10 +1,12 @@
 //! What a directory holds, found without changing it. The writer and the readers start here.
 
 use crate::directory::Directory;
+use crate::disk::BLOCK;
 use crate::identity::Identity;
 use crate::index::{Checkpoint, Draft};
 use crate::log::{self, Log, Reader, segment_name};
 use crate::mark::{self, Mark};
+use crate::sealed::is_blank;
 use crate::{Access, Damage, Error};
 use starplane_runtime::Slot;
 use std::ops::Range;
@@ -90,9 +92,23 @@ impl Survey {
         committed.map(|file| file.start..file.end.min(self.committed))
     }
 
-    /// The bytes past the committed log.
-    pub fn torn_bytes(&self) -> u64 {
-        self.files.iter().map(|file| file.end.saturating_sub(file.start.max(self.committed))).sum()
+    /// What is written in a segment file past the committed log. Reserved space is blank, and does not
+    /// count.
+    pub fn torn_part(&self, file: &Range<u64>) -> Result<Range<u64>, Error> {
+        const STEP_BYTES: u64 = 1 << 20;
+        let mut torn = file.start.max(self.committed)..file.end;
+        while !torn.is_empty() {
+            let segment = self.log.directory.open(&segment_name(file.start), Access::Read)?;
+            // A writer that has stopped since the survey has given its reserved space back.
+            let end = torn.end.min(file.start + segment.length()?).max(torn.start);
+            let start = end.saturating_sub(STEP_BYTES).max(torn.start);
+            let bytes = segment.read(start - file.start, (end - start) as usize)?;
+            if let Some(last) = bytes.chunks(BLOCK).rposition(|block| !is_blank(block)) {
+                return Ok(torn.start..end.min(start + ((last + 1) * BLOCK) as u64));
+            }
+            torn.end = start;
+        }
+        Ok(torn.start..torn.start)
     }
 
     /// A segment's index entries: those of its checkpoint, and then those of the log after that.

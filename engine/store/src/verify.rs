@@ -29,10 +29,13 @@ pub(crate) fn verify(
 ) -> Result<Verification, Error> {
     let mut found = Verification {
         bytes: survey.committed,
-        uncommitted_bytes: survey.torn_bytes(),
         mendable: survey.mark_damage.iter().cloned().collect(),
         ..Verification::default()
     };
+    for file in &survey.files {
+        let torn = survey.torn_part(file)?;
+        found.uncommitted_bytes += torn.end - torn.start;
+    }
     for segment in survey.segments() {
         found.segments += 1;
         check_segment(survey, segment, &mut found, &mut progress)?;
@@ -67,19 +70,24 @@ fn check_segment(
             && checkpoint.summary.end == at
             && draft.end == at
         {
-            note(compare(checkpoint, &draft.encode(log.store)), &mut found.mendable)?;
+            note(compare(checkpoint, &draft, log.store), &mut found.mendable)?;
         }
     }
     Ok(())
 }
 
-fn compare(checkpoint: &Checkpoint, expected: &[u8]) -> Result<(), Error> {
-    let stored = checkpoint.file.read_start(expected.len() + 1)?;
-    if stored == expected {
-        return Ok(());
-    }
-    let same = stored.iter().zip(expected).take_while(|(a, b)| a == b).count();
-    Err(checkpoint.file.damage(same as u64, "it does not agree with the log"))
+fn compare(
+    Checkpoint { file, .. }: &Checkpoint,
+    expected: &Draft,
+    store: u64,
+) -> Result<(), Error> {
+    let length = expected.encode(store, |piece, offset| {
+        match file.read(offset, piece.len())?.iter().zip(piece).position(|(a, b)| a != b) {
+            Some(same) => Err(file.damage(offset + same as u64, "it does not agree with the log")),
+            None => Ok(()),
+        }
+    })?;
+    if file.length()? == length { Ok(()) } else { Err(file.damage(length, "the file is too long")) }
 }
 
 /// Moves damage to `list`, and lets other errors through.

@@ -27,6 +27,12 @@ pub trait Adapter: Send + Sync {
     fn id(&self) -> &'static str;
     /// The dtypes that it makes.
     fn emits(&self) -> &'static [&'static str];
+    /// False only if there is surely nothing to find in a selected field, given as its JSON token.
+    /// This is asked while the document is still in the validator's cache, and a document with
+    /// nothing to find is never run on.
+    fn may_find(&self, _token: &[u8]) -> bool {
+        true
+    }
     /// Reads the run's texts and emits documents, until it is done or reaches a limit.
     fn run(&self, run: &mut Run) -> Result<(), Limit>;
 }
@@ -101,6 +107,13 @@ impl Binding {
             limits: *limits,
             digest: definition.digest(),
         }
+    }
+
+    /// Whether a run could make anything.
+    #[inline]
+    pub(crate) fn applies_to(&self, source: &Document) -> bool {
+        let mut tokens = self.selectors.iter().filter_map(|&(_, selector)| source.token(selector));
+        tokens.any(|token| self.adapter.may_find(token))
     }
 
     /// Runs the transform, and adds what it makes to `drafts`. One that panics adds nothing, and

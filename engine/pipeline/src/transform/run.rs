@@ -78,13 +78,6 @@ impl<'a> Run<'a> {
         &self.binding.digest
     }
 
-    /// False only if no selected field holds `mark`, which must be ASCII punctuation. This is a cheap
-    /// way to see that there is nothing to do.
-    pub fn may_contain(&self, mark: u8) -> bool {
-        let mut tokens = self.binding.selectors.iter().filter_map(|(_, it)| self.source.token(*it));
-        tokens.any(|token| json::may_contain(token, mark))
-    }
-
     /// The next selected field that the document has.
     pub fn next_text(&mut self) -> Option<Text<'a>> {
         let (selector, mut text) = loop {

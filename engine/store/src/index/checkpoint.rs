@@ -7,7 +7,7 @@
 //! A checkpoint is written once its segment is full, and at a clean stop, so its cost follows what
 //! was added and not the size of the store. One ID is looked up by reading one section of each.
 
-use super::{Entry, Place};
+use super::{Blocks, Entry, Place};
 use crate::directory::{Directory, Handle};
 use crate::sealed::Sealed;
 use crate::{Error, Frame, Kind, record};
@@ -49,7 +49,7 @@ pub(crate) struct Draft {
     pub saved_end: u64,
     pub quarantine_bytes: u64,
     /// Each slot's entries are in the order of the log.
-    pub entries: Vec<Entry>,
+    pub entries: Blocks,
 }
 
 impl Draft {
@@ -78,26 +78,41 @@ impl Draft {
         (self.end - self.saved_end) * 32 > self.end - self.start
     }
 
-    pub fn encode(&self, store: u64) -> Vec<u8> {
-        let capacity = self.entries.len() / Slot::COUNT * 5 / 4;
-        let mut sections: Vec<_> = (0..Slot::COUNT).map(|_| Vec::with_capacity(capacity)).collect();
-        self.entries.iter().for_each(|&entry| sections[entry.name.slot().index()].push(entry));
-        let mut body = Vec::with_capacity((self.entries.len() + Slot::COUNT) * size_of::<Entry>());
-        let section_ends = sections.into_iter().map(|entries| {
-            if !entries.is_empty() {
-                Section(entries).seal(&mut body);
-            }
-            body.len() as u32
-        });
+    /// Gives the checkpoint's bytes to `write`, in pieces, each with its offset. Returns their length.
+    pub fn encode(
+        &self,
+        store: u64,
+        mut write: impl FnMut(&[u8], u64) -> Result<(), Error>,
+    ) -> Result<u64, Error> {
+        const PIECE_BYTES: usize = 256 << 10;
+        let mut slots = vec![Vec::new(); Slot::COUNT];
+        (0..)
+            .zip(self.entries.iter())
+            .for_each(|(position, entry)| slots[entry.name.slot().index()].push(position));
         let Self { start, end, quarantine_bytes, .. } = *self;
-        let summary =
-            Summary { store, start, end, quarantine_bytes, section_ends: section_ends.collect() };
-        body.splice(..0, summary.sealed());
-        body
+        let mut summary =
+            Summary { store, start, end, quarantine_bytes, section_ends: vec![0; Slot::COUNT] };
+        let (first, mut piece, mut written) = (summary.sealed().len() as u64, Vec::new(), 0);
+        for (slot, positions) in slots.into_iter().enumerate() {
+            if !positions.is_empty() {
+                Section(
+                    positions.into_iter().map(|position| *self.entries.get(position)).collect(),
+                )
+                .seal(&mut piece);
+            }
+            summary.section_ends[slot] = written + piece.len() as u32;
+            if piece.len() >= PIECE_BYTES || slot + 1 == Slot::COUNT {
+                write(&piece, first + u64::from(written))?;
+                written = summary.section_ends[slot];
+                piece.clear();
+            }
+        }
+        write(&summary.sealed(), 0).map(|()| first + u64::from(written))
     }
 
     pub fn save(&self, directory: &Directory, store: u64) -> Result<(), Error> {
-        directory.replace(&Checkpoint::name(self.start), &self.encode(store))
+        let fill = |file: &Handle| self.encode(store, |piece, offset| file.write_at(piece, offset));
+        directory.replace_with(&Checkpoint::name(self.start), fill)
     }
 }
 
@@ -139,10 +154,10 @@ impl Checkpoint {
         let slots = only.map_or(0..Slot::COUNT, |slot| slot.index()..slot.index() + 1);
         let offset = (self.summary_bytes + edge(slots.start)) as u64;
         let bytes = self.file.read(offset, edge(slots.end) - edge(slots.start))?;
-        let (mut entries, mut at) = (Vec::with_capacity(bytes.len() / size_of::<Entry>()), 0);
+        let (mut entries, mut at) = (Blocks::default(), 0);
         while at < bytes.len() {
             let (section, length) = Section::unseal(&bytes[at..], &self.file, offset + at as u64)?;
-            entries.extend(section.0);
+            section.0.into_iter().for_each(|entry| _ = entries.push(entry));
             at += length;
         }
         Ok(Draft { start, end, saved_end: end, quarantine_bytes, entries })

@@ -12,6 +12,9 @@ use crate::{Address, Kind, Label, Name};
 use hashbrown::HashTable;
 use starplane_runtime::Slot;
 
+const SMALL_TABLE_MAX: usize = 28;
+const LARGE_TABLE_MIN: usize = 1792;
+
 /// Where a record is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -88,14 +91,18 @@ impl Entry {
 
 /// Entries in the order of their arrival.
 #[derive(Default)]
-struct Blocks(Vec<Vec<Entry>>);
+pub(crate) struct Blocks(Vec<Vec<Entry>>);
 
 impl Blocks {
-    const ENTRIES: usize = 1 << 14;
+    const ENTRIES: usize = 1 << 12;
 
     #[inline]
     fn get(&self, position: u32) -> &Entry {
         &self.0[position as usize / Self::ENTRIES][position as usize % Self::ENTRIES]
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.0.iter().flatten()
     }
 
     #[inline]
@@ -135,6 +142,15 @@ impl Index {
         entries.filter(move |(_, entry)| entry.name.hash() == name.hash())
     }
 
+    /// Starts to bring the tables' parts for `names` into the cache. In this tight loop, the CPU waits
+    /// for many of them at once.
+    pub fn warm(&self, names: impl Iterator<Item = Name>) {
+        let probe = |name: Name| {
+            self.tables[name.slot().index()].find(table_hash(name), |_| true).is_some()
+        };
+        std::hint::black_box(names.filter(|&name| probe(name)).count());
+    }
+
     /// A name with the same hash as `name` that no entry has.
     #[inline]
     pub fn unused_twin(&self, name: Name) -> Name {
@@ -154,11 +170,12 @@ impl Index {
     pub fn insert(&mut self, entry: Entry) -> u32 {
         let position = self.entries.push(entry);
         let rehash = |&position: &u32| table_hash(self.entries.get(position).name);
-        self.tables[entry.name.slot().index()].insert_unique(
-            table_hash(entry.name),
-            position,
-            rehash,
-        );
+        let table = &mut self.tables[entry.name.slot().index()];
+        // Growing reads every entry again, so a table that is in real use skips the small sizes.
+        if table.len() == SMALL_TABLE_MAX {
+            table.reserve(LARGE_TABLE_MIN - SMALL_TABLE_MAX, rehash);
+        }
+        table.insert_unique(table_hash(entry.name), position, rehash);
         position
     }
 

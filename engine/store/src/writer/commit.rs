@@ -1,14 +1,17 @@
 //! Group commit: one sync for all the frames that are written, and then their answers.
 
 use super::place::Segment;
-use super::{Follower, Shared, shard};
+use super::{BATCHES_MAX, Follower, Shared, shard};
 use crate::index::Draft;
 use crate::mark::MarkFile;
 use crate::{Error, Frame, Receipt};
-use futures_lite::future::poll_once;
 use starplane_runtime::mailbox::{Receiver, Sender};
 use starplane_runtime::{Pending, Pool, Stopped, oneshot};
 use std::sync::Arc;
+
+/// A sync slows the writes beside it, so while frames follow one another closely, a group waits for
+/// them until it has this much. A batch with none behind it never waits.
+const GROUP_BYTES: u64 = 8 << 20;
 
 type Job = Pending<Result<(), Error>>;
 
@@ -29,6 +32,8 @@ pub(super) struct Committer {
     /// The checkpoint of the last segment, and the saving of the one before.
     draft: Draft,
     saving: Option<Job>,
+    /// The last segment that was written to, which may have reserved space at its end.
+    segment: Option<Arc<Segment>>,
     shards: Vec<Sender<shard::Message>>,
     followers: Vec<Follower>,
 }
@@ -43,30 +48,36 @@ impl Committer {
     ) -> Result<Self, Error> {
         let (syncer, checkpointer) =
             (Pool::start("sync", 1, [mark])?, Pool::start("checkpoint", 1, [()])?);
-        Ok(Self { shared, syncer, checkpointer, draft, saving: None, shards, followers })
+        Ok(Self {
+            shared,
+            syncer,
+            checkpointer,
+            draft,
+            saving: None,
+            segment: None,
+            shards,
+            followers,
+        })
     }
 
     /// Commits batches until it is sent `None`. Any error ends it, and with it the store.
     pub async fn run(mut self, inbox: Receiver<Option<Written>>) -> Result<(), Error> {
-        let mut waiting = None;
+        let mut group: Vec<Written> = Vec::new();
         loop {
-            let next = match waiting.take() {
+            let next = inbox.try_recv();
+            let is_full = group_bytes(&group) >= GROUP_BYTES || group.len() == BATCHES_MAX;
+            if is_full || !matches!(next, Some(Some(_))) && !group.is_empty() {
+                self.commit(std::mem::take(&mut group)).await?;
+            }
+            let next = match next {
                 Some(next) => next,
                 None => inbox.recv().await.ok_or(Stopped)?,
             };
-            let Some(mut first) = next else { return self.close().await };
-            if let Some((_, job)) = &mut first.write {
+            let Some(mut next) = next else { return self.close().await };
+            if let Some((_, job)) = &mut next.write {
                 job.await?;
             }
-            let mut group = vec![first];
-            while let Some(mut next) = inbox.try_recv() {
-                if !is_written(&mut next).await? {
-                    waiting = Some(next);
-                    break;
-                }
-                group.extend(next);
-            }
-            self.commit(group).await?;
+            group.push(next);
         }
     }
 
@@ -84,6 +95,7 @@ impl Committer {
                     self.save_draft(segment.start).await?;
                 }
                 self.draft.add(&frame);
+                self.segment = Some(segment);
                 self.shared.committed.raise(frame.end);
                 self.followers.iter().for_each(|follower| follower.offer(&frame));
             }
@@ -129,6 +141,9 @@ impl Committer {
         if self.draft.is_worth_saving() {
             self.save_draft(end).await?;
         }
+        if let Some(segment) = self.segment.take() {
+            self.syncer.run(move |_| segment.file.truncate(end - segment.start)).await?;
+        }
         self.sync(Vec::new(), end).await?;
         self.finish_saving().await?;
         self.shared.closed.raise(1);
@@ -136,12 +151,6 @@ impl Committer {
     }
 }
 
-/// Whether a batch's write has finished, without waiting for it.
-async fn is_written(batch: &mut Option<Written>) -> Result<bool, Error> {
-    match batch {
-        Some(Written { write: Some((_, job)), .. }) => {
-            Ok(poll_once(job).await.transpose()?.is_some())
-        }
-        batch => Ok(batch.is_some()),
-    }
+fn group_bytes(group: &[Written]) -> u64 {
+    group.first().zip(group.last()).map_or(0, |(first, last)| last.frame.end - first.frame.start)
 }

@@ -15,6 +15,11 @@ use std::sync::Arc;
 /// While one thread waits for the disk, others encode and queue the next frames.
 const WRITE_THREADS: usize = 4;
 
+/// Writes that lengthen a file take turns, and others run side by side. So once frames are this
+/// large, space is reserved ahead of them.
+const RESERVE_FROM_FRAME_BYTES: u64 = 128 << 10;
+const RESERVE_BYTES: u64 = 32 << 20;
+
 /// A segment that is open for writing.
 pub(super) struct Segment {
     pub start: u64,
@@ -30,6 +35,8 @@ pub(super) struct Placer {
     segment: Option<Arc<Segment>>,
     /// Where the next frame goes.
     end: u64,
+    /// Where the reserved space ends.
+    reserved: u64,
 }
 
 impl Placer {
@@ -42,7 +49,7 @@ impl Placer {
             Pool::start("write", BATCHES_MAX, (0..WRITE_THREADS).map(|_| BlockBuffer::default()))?;
         let file = (last.end > 0).then(|| shared.log.open_segment(last.start)).transpose()?;
         let segment = file.map(|file| Arc::new(Segment { start: last.start, file }));
-        Ok(Self { shared, shards, writers, segment, end: last.end })
+        Ok(Self { shared, shards, writers, segment, end: last.end, reserved: last.end })
     }
 
     pub async fn run(
@@ -60,8 +67,10 @@ impl Placer {
             if frame.end > frame.start {
                 let (segment, store) =
                     (self.segment_for(frame.start).await?, self.shared.log.store);
+                let reserve = self.length_to_reserve(&frame, &segment);
                 let (job_frame, job_segment) = (frame.clone(), segment.clone());
                 let job = move |buffer: &mut BlockBuffer| {
+                    reserve.inspect(|&length| job_segment.file.reserve(length));
                     buffer.with((job_frame.end - job_frame.start) as usize, |bytes| {
                         job_frame.encode(store, bytes);
                         job_segment.file.write_at(bytes, job_frame.start - job_segment.start)
@@ -115,6 +124,17 @@ impl Placer {
         }
         flight.placed.set((addresses, self.end)).expect("a batch is placed once");
         (Frame { start, end: self.end, is_fresh: true, batch: batch.clone(), placements }, receipt)
+    }
+
+    /// Space is reserved only below the size at which a segment is full, so a full one has none left.
+    fn length_to_reserve(&mut self, frame: &Frame, segment: &Segment) -> Option<u64> {
+        let full = segment.start + self.shared.options.segment_bytes;
+        let is_due =
+            frame.end - frame.start >= RESERVE_FROM_FRAME_BYTES && frame.end > self.reserved;
+        is_due.then(|| {
+            self.reserved = full.min(frame.end + RESERVE_BYTES);
+            self.reserved - segment.start
+        })
     }
 
     async fn segment_for(&mut self, start: u64) -> Result<Arc<Segment>, Error> {

@@ -136,6 +136,7 @@ impl Shard {
         let is_mine =
             |&ordinal: &usize| batch.names[ordinal].slot().shard(self.shards) == self.number;
         let mine: Vec<_> = (0..batch.names.len()).filter(is_mine).collect();
+        self.index.warm(mine.iter().map(|&ordinal| batch.names[ordinal]));
         let mut verdicts = Vec::with_capacity(mine.len());
         for (done, &ordinal) in mine.iter().enumerate() {
             let (name, label) = (batch.names[ordinal], &batch.offers[ordinal].label);

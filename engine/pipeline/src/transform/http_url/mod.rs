@@ -11,7 +11,7 @@ mod scan;
 use super::{Adapter, Definition, Limit, Limits, Role, Run, Writer};
 use normal::Url;
 use scan::Candidate;
-use starplane_codec::{Selector, id};
+use starplane_codec::{Selector, id, json};
 use std::sync::Arc;
 
 const ID: &str = "extract.http-url.v1";
@@ -50,10 +50,11 @@ impl Adapter for HttpUrl {
         &["url", "relation"]
     }
 
+    fn may_find(&self, token: &[u8]) -> bool {
+        json::may_contain(token, *b":/")
+    }
+
     fn run(&self, run: &mut Run) -> Result<(), Limit> {
-        if !run.may_contain(b':') {
-            return Ok(());
-        }
         let mut seen = Vec::<Url>::new();
         while let Some(field) = run.next_text() {
             for candidate in scan::candidates(&field.text) {
