@@ -3,7 +3,6 @@
 
 use crate::json::push_quoted;
 use sha2::{Digest, Sha256};
-use std::io::Write;
 
 /// The ID of a `url` document. `url` must be in normal form.
 pub fn url(dataset: &str, url: &str) -> String {
@@ -15,7 +14,9 @@ pub fn relation(dataset: &str, subject: &str, predicate: &str, object: &str) -> 
     debug_assert_eq!(predicate, predicate.to_lowercase());
     let mut text = Vec::with_capacity(256);
     for part in [dataset, subject, predicate, object].map(str::trim) {
-        write!(text, "{}:{part}|", part.len()).expect("a Vec takes any write");
+        for piece in [itoa::Buffer::new().format(part.len()), ":", part, "|"] {
+            text.extend_from_slice(piece.as_bytes());
+        }
     }
     text.pop();
     hashed("relation", &text)

@@ -138,17 +138,14 @@ impl<'a, const MULTILINE: bool> Lexer<'a, MULTILINE> {
     #[inline(always)]
     fn string_special(self, mut at: usize) -> usize {
         while let Some(window) = self.window(at) {
-            let window = u8x32::from_array(*window);
-            // Flipping one bit moves the quote next to the control characters.
-            let quote_or_control = (window ^ u8x32::splat(0x02)).simd_le(u8x32::splat(0x20));
-            let special = (quote_or_control | window.simd_eq(u8x32::splat(b'\\'))).to_bitmask();
+            let special = specials(window);
             if special != 0 {
                 return at + special.trailing_zeros() as usize;
             }
             at += WINDOW;
         }
         std::hint::cold_path();
-        while !matches!(self.byte(at), ..b' ' | b'"' | b'\\') {
+        while !is_special(self.byte(at)) {
             at += 1;
         }
         at
@@ -321,6 +318,21 @@ impl<'a, const MULTILINE: bool> Lexer<'a, MULTILINE> {
             self.each_item(at, |at| self.skip(at, levels))
         }
     }
+}
+
+/// Whether a string cannot hold this byte as it is.
+#[inline(always)]
+pub(super) fn is_special(byte: u8) -> bool {
+    matches!(byte, ..b' ' | b'"' | b'\\')
+}
+
+/// A bit for each byte that [`is_special`].
+#[inline(always)]
+pub(super) fn specials(window: &[u8; WINDOW]) -> u32 {
+    let window = u8x32::from_array(*window);
+    // Flipping one bit moves the quote next to the control characters.
+    let quote_or_control = (window ^ u8x32::splat(0x02)).simd_le(u8x32::splat(0x20));
+    (quote_or_control | window.simd_eq(u8x32::splat(b'\\'))).to_bitmask()
 }
 
 /// The levels that are left inside the object or array that opens at `at`.

@@ -1,6 +1,6 @@
 //! JSON strings to text, and back.
 
-use super::lexer::Lexer;
+use super::lexer::{Lexer, is_special, specials};
 use std::borrow::Cow;
 
 /// The text of a valid string token. It is copied only if it holds an escape.
@@ -52,13 +52,21 @@ pub fn may_contain(token: &[u8], [first, second]: [u8; 2]) -> bool {
 /// Appends `text` as a string token, escaping only what JSON requires. This is the canonical form
 /// that [IDs](crate::id) are made from.
 pub fn push_quoted(out: &mut Vec<u8>, text: &str) {
-    // Without an early exit, the compiler turns this search into vector code.
-    if text.bytes().fold(false, |any, byte| any | matches!(byte, ..b' ' | b'"' | b'\\')) {
+    if needs_escapes(text.as_bytes()) {
         return serde_json::to_writer(out, text).expect("a Vec takes any write");
     }
     out.push(b'"');
     out.extend_from_slice(text.as_bytes());
     out.push(b'"');
+}
+
+#[inline]
+fn needs_escapes(bytes: &[u8]) -> bool {
+    // The last window overlaps the one before, which is cheaper than finishing byte by byte.
+    match bytes.last_chunk() {
+        Some(last) => bytes.as_chunks().0.iter().chain([last]).any(|window| specials(window) != 0),
+        None => bytes.iter().any(|&byte| is_special(byte)),
+    }
 }
 
 #[cfg(test)]

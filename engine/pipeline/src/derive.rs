@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex};
 /// Drafts are sent on when they come to this size, or their frame ends.
 const BATCH_BYTES: usize = 1 << 20;
 /// How much of one shard's output may be on its way to the disk.
-const IN_FLIGHT_BYTES_MAX: usize = 8 << 20;
+const IN_FLIGHT_BYTES_MAX: usize = 16 << 20;
 const IN_FLIGHT_BATCHES_MAX: usize = 256;
 
 /// What the transforms have done.

@@ -4,7 +4,7 @@ use crate::derive::{self, Derivation};
 use crate::source::{self, Intake};
 use crate::{Answers, Plan, Source, intake};
 use bytes::Bytes;
-use starplane_runtime::{Clock, CoreMap, Failure, Runtime, StartError, Stopped, mailbox};
+use starplane_runtime::{Clock, CoreMap, Failure, Lane, Runtime, StartError, Stopped, mailbox};
 use starplane_store::{
     BatchBuilder, Cursor, Disk, Intent, Options, Outcome, Recovered, Store, TornTail,
 };
@@ -66,7 +66,12 @@ impl Engine {
         let store = recovered.start(spawner, settings.store)?;
         let ((intake, work), derivation) = (mailbox::bounded(256), Arc::default());
         for (shard, feed) in feeds.into_iter().enumerate() {
-            spawner.spawn(shard, "intake", intake::run(plan.clone(), store.clone(), work.clone()));
+            spawner.spawn_in(
+                Lane::Shared,
+                shard,
+                "intake",
+                intake::run(plan.clone(), store.clone(), work.clone()),
+            );
             derive::spawn(spawner, shard, &plan, &store, feed, &derivation);
         }
         Ok(Self { torn_tail, runtime, store, intake, transforms, derivation })

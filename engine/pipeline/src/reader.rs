@@ -12,7 +12,7 @@ use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
 const CHUNK_BYTES: usize = 1 << 20;
-const SPARE_BUFFERS_MAX: usize = 32;
+const SPARE_BUFFERS_MAX: usize = 64;
 
 /// Why an input was not read to its end.
 #[derive(Debug, thiserror::Error)]

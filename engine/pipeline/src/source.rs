@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 /// How much of one source may be in the engine at once.
 const CHUNKS_MAX: usize = 64;
-const CHUNK_BYTES_MAX: usize = 24 << 20;
+const CHUNK_BYTES_MAX: usize = 48 << 20;
 const EXTRA_BYTES_MAX: usize = 16 << 20;
 
 pub(crate) type Intake = Sender<(Work, oneshot::Sender<Taken>)>;

@@ -4,14 +4,25 @@ use crate::mailbox::{self, Sender};
 use crate::oneshot;
 use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares};
 use rustix::process::{Resource, getrlimit};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 /// glommio refuses to start with less.
 const LOCKED_MEMORY_MIN: u64 = 512 << 10;
 
-pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+/// Which of an executor's task queues a task runs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Work that only this executor can do, and that others wait for.
+    Owned,
+    /// Work that any executor could do. It gets what time is left, so it drifts to those that have
+    /// the least work of their own.
+    Shared,
+}
+
+pub(crate) type Task = (Lane, Pin<Box<dyn Future<Output = ()> + Send>>);
 
 /// Why an executor could not start. Each message names the fix.
 #[derive(Debug, thiserror::Error)]
@@ -60,10 +71,13 @@ impl Executor {
                 executor.run(async {
                     // In a latency queue, a wake-up from another thread interrupts a busy executor.
                     let latency = Latency::Matters(Duration::from_millis(100));
-                    let queue =
-                        glommio::executor().create_task_queue(Shares::default(), latency, "data");
-                    let mut running = Vec::new();
-                    while let Some(task) = inbox.recv().await {
+                    let queue = |shares, name| {
+                        glommio::executor().create_task_queue(Shares::Static(shares), latency, name)
+                    };
+                    let (owned, shared, mut running) =
+                        (queue(1000, "owned"), queue(10, "shared"), Vec::new());
+                    while let Some((lane, task)) = inbox.recv().await {
+                        let queue = if lane == Lane::Owned { owned } else { shared };
                         running.push(
                             glommio::spawn_local_into(task, queue).expect("the queue exists"),
                         );
@@ -92,5 +106,11 @@ fn build(cpu: usize) -> Result<LocalExecutor, StartError> {
 
 /// Lets the other tasks of this executor run. A task that always has work calls it between batches.
 pub async fn yield_now() {
-    futures_lite::future::yield_now().await;
+    // glommio's own future cannot move between threads, and one poll of it gives up the queue's turn.
+    let mut has_yielded = false;
+    std::future::poll_fn(|context| match std::mem::replace(&mut has_yielded, true) {
+        true => Poll::Ready(()),
+        false => pin!(glommio::executor().yield_task_queue_now()).poll(context),
+    })
+    .await;
 }

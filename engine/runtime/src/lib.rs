@@ -22,7 +22,7 @@ mod watermark;
 pub use budget::{Budget, Permit};
 pub use clock::{Clock, SystemClock};
 pub use cores::CoreMap;
-pub use executor::{StartError, yield_now};
+pub use executor::{Lane, StartError, yield_now};
 pub use futures_channel::oneshot;
 pub use pool::{Pending, Pool};
 pub use runtime::{Failure, Runtime, Spawner, Stopped};

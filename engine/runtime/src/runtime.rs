@@ -1,6 +1,6 @@
 //! The executors, and the control thread that watches their tasks.
 
-use crate::executor::{Executor, StartError, Task};
+use crate::executor::{Executor, Lane, StartError, Task};
 use crate::mailbox::{self, Sender};
 use crate::{CoreMap, Watermark, oneshot};
 use futures_lite::future::{FutureExt, block_on};
@@ -70,7 +70,7 @@ impl Runtime {
                 stopping.raise(1);
             }
         };
-        block_on(control.send(watch.boxed())).expect("control is running");
+        block_on(control.send((Lane::Owned, watch.boxed()))).expect("control is running");
         tracing::debug!(?cores, "executors started");
         Ok(Self { spawner, control, threads, first_failure })
     }
@@ -119,6 +119,17 @@ impl Spawner {
         name: &'static str,
         task: impl Future<Output = Result<(), E>> + Send + 'static,
     ) {
+        self.spawn_in(Lane::Owned, executor, name, task);
+    }
+
+    /// Like [`Spawner::spawn`], in any lane.
+    pub fn spawn_in<E: Error + Send + Sync + 'static>(
+        &self,
+        lane: Lane,
+        executor: usize,
+        name: &'static str,
+        task: impl Future<Output = Result<(), E>> + Send + 'static,
+    ) {
         let (failures, stopping) = (self.failures.clone(), self.stopping.clone());
         let watched = async move {
             let failure = match AssertUnwindSafe(task).catch_unwind().await {
@@ -132,7 +143,7 @@ impl Spawner {
         };
         let task = watched.or(async move { stopping.reached(1).await });
         // A runtime that has stopped drops the task, which closes its mailboxes.
-        let _ = block_on(self.executors[executor % self.executors()].send(task.boxed()));
+        let _ = block_on(self.executors[executor % self.executors()].send((lane, task.boxed())));
     }
 
     /// Waits for `future` on a thread outside the runtime, or until the runtime stops.

@@ -81,14 +81,20 @@ impl Identity {
         Name::of_hash(self.names.hash(id) & self.name_mask)
     }
 
-    /// POLYVAL (RFC 8452) over the bytes, and then their length, subject and `salt`. Without the
-    /// key, the chance that two inputs of `n` bytes collide is below `(n / 16 + 2) / 2^128`.
+    /// POLYVAL (RFC 8452) over the bytes, zeros, and then their length, subject and `salt`. Without
+    /// the key, the chance that two inputs of `n` bytes collide is below `(n / 16 + 5) / 2^128`.
     #[inline]
     pub fn digest(&self, subject: Subject, salt: u64, bytes: &[u8]) -> u128 {
+        /// POLYVAL is fastest on four blocks at a time, so the zeros round the input up to that.
+        const STRIDE: usize = 64;
         let trailer = u128::from(salt) << 64 | (bytes.len() as u128) << 8 | (subject as u128 + 1);
+        let (whole, rest) = bytes.split_at(bytes.len() / STRIDE * STRIDE);
+        let (mut last, end) = ([0; 2 * STRIDE], (rest.len() + 16).next_multiple_of(STRIDE));
+        last[..rest.len()].copy_from_slice(rest);
+        last[end - 16..end].copy_from_slice(&trailer.to_le_bytes());
         let mut digest = self.digests.clone();
-        digest.update_padded(bytes);
-        digest.update(&[trailer.to_le_bytes().into()]);
+        digest.update_padded(whole);
+        digest.update_padded(&last[..end]);
         u128::from_le_bytes(digest.finalize().into())
     }
 }

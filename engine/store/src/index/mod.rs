@@ -1,19 +1,17 @@
 //! The index: for each name, where its current record is.
 //!
-//! An entry takes 32 bytes, and the tables that find it take 6 to 12 more. Entries lie in the order
+//! An entry takes 32 bytes, and the tables that find it take 6 to 10 more. Entries lie in the order
 //! of their arrival, in fixed blocks, so none is ever moved and a new one is a sequential write.
 //! There is a table for each slot, so that no growth stalls for long.
 
 mod checkpoint;
+mod table;
 
 pub(crate) use checkpoint::{Checkpoint, Draft};
 
 use crate::{Address, Kind, Label, Name};
-use hashbrown::HashTable;
 use starplane_runtime::Slot;
-
-const SMALL_TABLE_MAX: usize = 28;
-const LARGE_TABLE_MIN: usize = 1792;
+use table::Table;
 
 /// Where a record is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,36 +117,37 @@ impl Blocks {
 
 /// The entries of some slots. An entry keeps its position for as long as the index lives.
 pub(crate) struct Index {
-    tables: Box<[HashTable<u32>; Slot::COUNT]>,
+    tables: Box<[Table; Slot::COUNT]>,
     entries: Blocks,
 }
 
-/// Spreads a name's bits again: those that picked the table are the same throughout it.
+/// The bits of a name that did not pick its table.
 #[inline]
 fn table_hash(name: Name) -> u64 {
-    (name.hash() / Slot::COUNT as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+    name.hash() / Slot::COUNT as u64
 }
 
 impl Index {
     pub fn new() -> Self {
-        Self { tables: Box::new([const { HashTable::new() }; _]), entries: Blocks::default() }
+        Self {
+            tables: Box::new(std::array::from_fn(|_| Table::default())),
+            entries: Blocks::default(),
+        }
     }
 
     /// The entries whose names have the same hash as `name`, with their positions.
     #[inline]
     pub fn candidates(&self, name: Name) -> impl Iterator<Item = (u32, &Entry)> {
-        let positions = self.tables[name.slot().index()].iter_hash(table_hash(name));
-        let entries = positions.map(|&position| (position, self.entries.get(position)));
+        let positions = self.tables[name.slot().index()].find(table_hash(name));
+        let entries = positions.map(|position| (position, self.entries.get(position)));
         entries.filter(move |(_, entry)| entry.name.hash() == name.hash())
     }
 
     /// Starts to bring the tables' parts for `names` into the cache. In this tight loop, the CPU waits
     /// for many of them at once.
     pub fn warm(&self, names: impl Iterator<Item = Name>) {
-        let probe = |name: Name| {
-            self.tables[name.slot().index()].find(table_hash(name), |_| true).is_some()
-        };
-        std::hint::black_box(names.filter(|&name| probe(name)).count());
+        let touch = |name: Name| self.tables[name.slot().index()].touch(table_hash(name));
+        std::hint::black_box(names.fold(0, |any, name| any | touch(name)));
     }
 
     /// A name with the same hash as `name` that no entry has.
@@ -169,13 +168,8 @@ impl Index {
     #[inline]
     pub fn insert(&mut self, entry: Entry) -> u32 {
         let position = self.entries.push(entry);
-        let rehash = |&position: &u32| table_hash(self.entries.get(position).name);
-        let table = &mut self.tables[entry.name.slot().index()];
-        // Growing reads every entry again, so a table that is in real use skips the small sizes.
-        if table.len() == SMALL_TABLE_MAX {
-            table.reserve(LARGE_TABLE_MIN - SMALL_TABLE_MAX, rehash);
-        }
-        table.insert_unique(table_hash(entry.name), position, rehash);
+        let hash_of = |position| table_hash(self.entries.get(position).name);
+        self.tables[entry.name.slot().index()].insert(table_hash(entry.name), position, hash_of);
         position
     }
 

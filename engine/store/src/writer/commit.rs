@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 /// A sync slows the writes beside it, so while frames follow one another closely, a group waits for
 /// them until it has this much. A batch with none behind it never waits.
-const GROUP_BYTES: u64 = 8 << 20;
+const GROUP_BYTES: u64 = 16 << 20;
 
 type Job = Pending<Result<(), Error>>;
 

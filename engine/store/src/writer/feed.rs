@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 /// How much may wait in memory for one feed.
 const FRAMES_MAX: usize = 1024;
-const BYTES_MAX: usize = 64 << 20;
+const BYTES_MAX: usize = 96 << 20;
 
 type Recent = (Arc<Frame>, Permit);
 

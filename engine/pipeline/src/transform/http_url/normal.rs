@@ -46,8 +46,8 @@ impl Url {
             port if port == default_port => {}
             port => write!(url, ":{port}").ok()?,
         }
-        let (rest, fragment) = candidate.rest.split_once('#').unwrap_or((candidate.rest, ""));
-        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (rest, fragment) = split(candidate.rest, b'#');
+        let (path, query) = split(rest, b'?');
         push_escaped(&mut url, if path.is_empty() { "/" } else { path })?;
         for (mark, part) in [('?', query), ('#', fragment)] {
             if !part.is_empty() {
@@ -75,6 +75,11 @@ impl Url {
     }
 }
 
+/// What comes before the first `mark`, and what comes after.
+fn split(text: &str, mark: u8) -> (&str, &str) {
+    memchr::memchr(mark, text.as_bytes()).map_or((text, ""), |at| (&text[..at], &text[at + 1..]))
+}
+
 fn push_host(url: &mut String, host: &str) -> Option<()> {
     if let Some(literal) = host.strip_prefix('[') {
         let address: Ipv6Addr = literal.strip_suffix(']')?.parse().ok()?;
@@ -95,16 +100,37 @@ fn push_host(url: &mut String, host: &str) -> Option<()> {
 /// Decodes the escapes of unreserved characters, writes the others in upper case, and escapes what
 /// RFC 3986 does not allow. `None` for a broken escape.
 fn push_escaped(url: &mut String, part: &str) -> Option<()> {
-    let is_unreserved = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
-    let mut bytes = part.bytes();
-    while let Some(mut byte) = bytes.next() {
-        let mut is_literal = is_unreserved(byte) || b"/?:@!$&'()*+,;=".contains(&byte);
-        if byte == b'%' {
-            let mut digit = || char::from(bytes.next()?).to_digit(16);
-            byte = (digit()? * 16 + digit()?) as u8;
-            is_literal = is_unreserved(byte);
+    let mut rest = part;
+    loop {
+        let literal = rest.bytes().take_while(|&byte| IS_LITERAL[usize::from(byte)]).count();
+        url.push_str(&rest[..literal]);
+        rest = &rest[literal..];
+        let Some(next) = rest.chars().next() else { return Some(()) };
+        if next != '%' {
+            url.extend(rest.bytes().take(next.len_utf8()).map(percent_encode_byte));
+            rest = &rest[next.len_utf8()..];
+            continue;
         }
-        if is_literal { url.push(byte.into()) } else { url.push_str(percent_encode_byte(byte)) }
+        let digit = |at| char::from(*rest.as_bytes().get(at)?).to_digit(16);
+        match (digit(1)? * 16 + digit(2)?) as u8 {
+            byte if is_unreserved(byte) => url.push(byte.into()),
+            byte => url.push_str(percent_encode_byte(byte)),
+        }
+        rest = &rest["%XX".len()..];
     }
-    Some(())
 }
+
+const fn is_unreserved(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')
+}
+
+/// The bytes that RFC 3986 allows as they are in a path, a query or a fragment.
+const IS_LITERAL: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < 128 {
+        table[byte as usize] = is_unreserved(byte)
+            || matches!(byte, b'!' | b'$' | b'&'..=b'/' | b':' | b';' | b'=' | b'?' | b'@');
+        byte += 1;
+    }
+    table
+};

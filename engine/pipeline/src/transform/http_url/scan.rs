@@ -53,7 +53,9 @@ fn scheme_start(text: &[u8], colon: usize) -> Option<usize> {
 impl<'a> Candidate<'a> {
     fn at(text: &'a str, start: usize, after_scheme: usize) -> Self {
         let region = after_scheme
-            + length_until(&text[after_scheme..], |c| "/?#".contains(c) || is_terminator(c));
+            + length_until(&text[after_scheme..], |c| {
+                matches!(c, '/' | '?' | '#') || is_terminator(c)
+            });
         let host = after_scheme + userinfo_length(&text[after_scheme..region]);
         let host_end = host + authority_length(&text[host..region]);
         let has_rest = text[host_end..].starts_with(['/', '?', '#']);
@@ -79,15 +81,27 @@ impl<'a> Candidate<'a> {
     }
 }
 
+/// The length of `text` before the first character that `ends` it, which is never a letter or digit of
+/// ASCII.
 #[inline]
-fn length_until(text: &str, ends: impl FnMut(char) -> bool) -> usize {
-    text.find(ends).unwrap_or(text.len())
+fn length_until(text: &str, mut ends: impl FnMut(char) -> bool) -> usize {
+    let mut length = 0;
+    loop {
+        length += text.as_bytes()[length..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_alphanumeric())
+            .count();
+        match text[length..].chars().next() {
+            Some(c) if !ends(c) => length += c.len_utf8(),
+            _ => return length,
+        }
+    }
 }
 
 /// The length of `user:password@`, or zero. A comma or the like in the user's name means that a host
 /// ended there, and that the `@` belongs to the prose after it.
 fn userinfo_length(authority: &str) -> usize {
-    let Some(at) = authority.rfind('@') else { return 0 };
+    let Some(at) = memchr::memrchr(b'@', authority.as_bytes()) else { return 0 };
     let user = &authority[..length_until(&authority[..at], |c| c == ':')];
     let mut brackets = Brackets::default();
     let is_plausible =
@@ -105,9 +119,7 @@ fn authority_length(text: &str) -> usize {
         return end;
     }
     // Letters are taken in, so that `:http` or `:80x` is malformed and not quietly dropped.
-    let port = text[host..]
-        .strip_prefix(':')
-        .map(|port| length_until(port, |c| !c.is_ascii_alphanumeric()));
+    let port = text[host..].strip_prefix(':').map(|port| length_until(port, |_| true));
     host + port.map_or(0, |length| 1 + length)
 }
 
@@ -126,7 +138,7 @@ fn end_before_unspaced_prose(host: &str) -> Option<usize> {
 /// The length of the path, query and fragment that start `text`.
 fn rest_length(text: &str) -> usize {
     let mut brackets = Brackets::default();
-    length_until(text, |c| !c.is_ascii_alphanumeric() && (is_terminator(c) || brackets.is_stray(c)))
+    length_until(text, |c| is_terminator(c) || brackets.is_stray(c))
 }
 
 /// For each kind of closing bracket, how many of its openers are open.
@@ -136,7 +148,7 @@ struct Brackets(Vec<(char, usize)>);
 impl Brackets {
     /// Takes note of `c`, and says whether it closes a bracket that was never opened.
     fn is_stray(&mut self, c: char) -> bool {
-        if c.is_ascii() && !"()[]{}".contains(c) {
+        if c.is_ascii() && !matches!(c, '(' | ')' | '[' | ']' | '{' | '}') {
             return false;
         }
         let glyph = CodePointMapData::<BidiMirroringGlyph>::new().get(c);
@@ -199,6 +211,6 @@ fn is_host_character(c: char) -> bool {
 
 /// Whether `c`, at the end of a candidate, belongs to the sentence.
 fn is_prose_punctuation(c: char) -> bool {
-    ".,;:!?'*".contains(c)
+    matches!(c, '.' | ',' | ';' | ':' | '!' | '?' | '\'' | '*')
         || !c.is_ascii() && CodePointSetData::new::<TerminalPunctuation>().contains(c)
 }
