@@ -11,6 +11,8 @@ use polyval::universal_hash::UniversalHash;
 use siphasher::sip::SipHasher13;
 
 const FILE: &str = "identity";
+/// This crate's own tests keep five bits of each hash, so that names collide all the time.
+const NAME_MASK: u64 = if cfg!(test) { 0x3E0 } else { u64::MAX };
 
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 struct Secrets {
@@ -37,8 +39,6 @@ pub(crate) struct Identity {
     pub store: u64,
     names: SipHasher13,
     digests: Polyval,
-    /// Tests clear bits here to make names collide.
-    pub name_mask: u64,
 }
 
 impl Identity {
@@ -72,13 +72,12 @@ impl Identity {
             store: secrets.store,
             names: SipHasher13::new_with_key(&secrets.name_key),
             digests: Polyval::new(&secrets.digest_key.into()),
-            name_mask: u64::MAX,
         })
     }
 
     #[inline]
     pub fn name(&self, id: &[u8]) -> Name {
-        Name::of_hash(self.names.hash(id) & self.name_mask)
+        Name::of_hash(self.names.hash(id) & NAME_MASK)
     }
 
     /// POLYVAL (RFC 8452) over the bytes, zeros, and then their length, subject and `salt`. Without

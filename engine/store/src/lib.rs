@@ -38,6 +38,8 @@ mod recovery;
 mod sealed;
 mod snapshot;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod verify;
 mod writer;
 

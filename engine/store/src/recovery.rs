@@ -79,8 +79,9 @@ impl Recovered {
             for segment in survey.segments().filter(|segment| segment.end > survey.mark.committed) {
                 directory.open(&segment_name(segment.start), Access::Write)?.sync()?;
             }
-            mark_file.write(survey.committed, Vec::new())?;
         }
+        // A writer that was killed may have left its last mark unsynced, and answers will rest on it.
+        mark_file.write(survey.committed, Vec::new())?;
         let torn_tail = set_aside(&survey, clock.unix_ms())?;
         for segment in unsaved {
             survey.entries(&segment, None)?.save(&directory, survey.identity.store)?;
