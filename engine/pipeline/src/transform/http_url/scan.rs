@@ -98,15 +98,16 @@ fn length_until(text: &str, mut ends: impl FnMut(char) -> bool) -> usize {
     }
 }
 
-/// The length of `user:password@`, or zero. A comma or the like in the user's name means that a host
+/// The length of `user:password@`, or zero. A comma or the like after a dotted name means that a host
 /// ended there, and that the `@` belongs to the prose after it.
 fn userinfo_length(authority: &str) -> usize {
     let Some(at) = memchr::memrchr(b'@', authority.as_bytes()) else { return 0 };
     let user = &authority[..length_until(&authority[..at], |c| c == ':')];
     let mut brackets = Brackets::default();
-    let is_plausible =
+    let mut is_plausible =
         |c| is_host_character(c) || "@+~!$&'*=()".contains(c) && !brackets.is_stray(c);
-    if user.chars().all(is_plausible) { at + 1 } else { 0 }
+    let name = &user[..length_until(user, |c| !is_plausible(c))];
+    if name.len() < user.len() && name.contains('.') { 0 } else { at + 1 }
 }
 
 /// The length of the host and port that start `text`.
@@ -118,8 +119,9 @@ fn authority_length(text: &str) -> usize {
     if let Some(end) = end_before_unspaced_prose(&text[..host]) {
         return end;
     }
-    // Letters are taken in, so that `:http` or `:80x` is malformed and not quietly dropped.
-    let port = text[host..].strip_prefix(':').map(|port| length_until(port, |_| true));
+    // More than digits is taken in, so that `:80x` or `2001::1` is malformed and not quietly cut.
+    let port =
+        text[host..].strip_prefix(':').map(|port| length_until(port, |c| c != ':' && c != '-'));
     host + port.map_or(0, |length| 1 + length)
 }
 

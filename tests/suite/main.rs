@@ -1,0 +1,9 @@
+//! Tests of the real binary, and of the product against other people's cases.
+
+mod conformance;
+mod durability;
+mod ingest;
+mod inputs;
+mod mutation;
+mod support;
+mod url_samples;
