@@ -171,7 +171,7 @@ fn chunk_of(group: &[Held]) -> Chunk {
             file: chunk.files.len() as u32,
             line: *line,
             span,
-            form: Form::Record,
+            form: Form::Record { sound: false },
         });
         chunk.files.push(file.as_str().into());
     }

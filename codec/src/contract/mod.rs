@@ -11,7 +11,7 @@ mod shape;
 
 pub(crate) use rule::{ArrayRule, Bounds, Miss, NumberRule, ObjectRule, Rule, TextRule};
 pub use select::{SelectError, Selector};
-pub(crate) use shape::Shape;
+pub(crate) use shape::{Shape, fold};
 
 /// One of a contract's document types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

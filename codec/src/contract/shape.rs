@@ -86,14 +86,25 @@ impl Shape {
 
     /// The field that someone who wrote `name` most likely meant, if any is near.
     pub fn nearest(&self, name: &str) -> Option<&'static str> {
-        let fold = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
         let name = Some(name).filter(|name| name.len() < 2 * WINDOW).map(fold)?;
-        let edits_max = name.len().div_ceil(4);
-        let candidates = self.names.iter().filter(|field| field.len() + edits_max >= name.len());
-        let (edits, field) =
-            candidates.map(|&field| (strsim::osa_distance(&name, &fold(field)), field)).min()?;
+        let (edits_max, own_letters) = (name.len().div_ceil(4), letters(&name));
+        // An edit adds one letter and removes one, at most. That rules out most fields cheaply.
+        let may_be_near =
+            |field: &&&str| (letters(field) ^ own_letters).count_ones() as usize <= 2 * edits_max;
+        let distance = |&field: &&'static str| (strsim::osa_distance(&name, &fold(field)), field);
+        let (edits, field) = self.names.iter().filter(may_be_near).map(distance).min()?;
         (edits <= edits_max).then_some(field)
     }
+}
+
+/// A name without its case and its separators, so that `dateAdded` is `date_added`.
+pub(crate) fn fold(name: &str) -> String {
+    name.chars().filter(|c| !matches!(c, '_' | '-' | ' ')).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+/// A bit for each letter of the alphabet that a name has.
+fn letters(name: &str) -> u32 {
+    name.bytes().filter(u8::is_ascii_alphabetic).fold(0, |set, letter| set | 1 << (letter % 32))
 }
 
 fn pad(name: &str) -> Option<[u8; WINDOW]> {

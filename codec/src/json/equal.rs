@@ -1,18 +1,18 @@
 //! Whether two texts are the same JSON value.
 
-use super::{Decimal, decode, items, members};
+use super::{Decimal, decode_bytes, items, members};
 
 /// Whether two valid documents say the same. Key order, white space, escapes, the spelling of
 /// numbers and the top-level `_rev` make no difference.
 pub fn same_document(a: &[u8], b: &[u8]) -> bool {
-    same_object(a, b, Some("_rev"))
+    same_object(a, b, Some(b"_rev"))
 }
 
-fn same_object(a: &[u8], b: &[u8], ignored: Option<&str>) -> bool {
+fn same_object(a: &[u8], b: &[u8], ignored: Option<&[u8]>) -> bool {
     let [a, b] = [a, b].map(|object| {
         let mut sorted: Vec<_> = members(object)
             .into_iter()
-            .map(|(key, value)| (decode(key), value))
+            .map(|(key, value)| (decode_bytes(key), value))
             .filter(|(key, _)| Some(&**key) != ignored)
             .collect();
         sorted.sort_unstable();
@@ -30,7 +30,7 @@ fn same_value(a: &[u8], b: &[u8]) -> bool {
                 items(a).all(|item| others.next().is_some_and(|other| same_value(item, other)))
                     && others.next().is_none()
             }
-            (b'"', b'"') => decode(a) == decode(b),
+            (b'"', b'"') => decode_bytes(a) == decode_bytes(b),
             (b'-' | b'0'..=b'9', b'-' | b'0'..=b'9') => Decimal::new(a) == Decimal::new(b),
             _ => false,
         }

@@ -19,7 +19,7 @@ use lexer::Lexer;
 
 /// The keys and values of a valid object, as tokens, in the order written.
 pub(crate) fn members(object: &[u8]) -> Vec<(&[u8], &[u8])> {
-    let (lexer, mut members) = (Lexer::multiline(object), Vec::new());
+    let (lexer, mut members) = (Lexer::multiline(object), Vec::with_capacity(16));
     lexer
         .each_member(0, |key, at| {
             let end = lexer.skip(at, u32::MAX)?;

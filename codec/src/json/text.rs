@@ -29,9 +29,12 @@ pub fn decode(token: &[u8]) -> Cow<'_, str> {
 /// Like [`decode`], for callers that only hash or compare the text.
 #[inline]
 pub fn decode_bytes(token: &[u8]) -> Cow<'_, [u8]> {
-    match memchr::memchr(b'\\', token) {
-        None => Cow::Borrowed(&token[1..token.len() - 1]),
-        Some(_) => Cow::Owned(decode(token).into_owned().into_bytes()),
+    let inner = &token[1..token.len() - 1];
+    // In a valid token, only a backslash can be special.
+    if has_specials(inner) {
+        Cow::Owned(decode(token).into_owned().into())
+    } else {
+        Cow::Borrowed(inner)
     }
 }
 
@@ -52,7 +55,7 @@ pub fn may_contain(token: &[u8], [first, second]: [u8; 2]) -> bool {
 /// Appends `text` as a string token, escaping only what JSON requires. This is the canonical form
 /// that [IDs](crate::id) are made from.
 pub fn push_quoted(out: &mut Vec<u8>, text: &str) {
-    if needs_escapes(text.as_bytes()) {
+    if has_specials(text.as_bytes()) {
         return serde_json::to_writer(out, text).expect("a Vec takes any write");
     }
     out.push(b'"');
@@ -61,7 +64,7 @@ pub fn push_quoted(out: &mut Vec<u8>, text: &str) {
 }
 
 #[inline]
-fn needs_escapes(bytes: &[u8]) -> bool {
+fn has_specials(bytes: &[u8]) -> bool {
     // The last window overlaps the one before, which is cheaper than finishing byte by byte.
     match bytes.last_chunk() {
         Some(last) => bytes.as_chunks().0.iter().chain([last]).any(|window| specials(window) != 0),

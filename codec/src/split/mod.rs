@@ -6,7 +6,9 @@
 
 mod boundary;
 
-pub(crate) use boundary::{Context, count_lines, record_end, skip_gap, stands_alone, trim_end};
+pub(crate) use boundary::{
+    Boundary, Context, count_lines, record_end, skip_gap, stands_alone, trim_end,
+};
 
 use crate::refusal::ExcerptBuilder;
 use crate::{Category, Excerpt, Refusal, Span};
@@ -44,7 +46,10 @@ pub enum Form {
     /// Any number of records, one after another.
     Records,
     /// Exactly one record.
-    Record,
+    Record {
+        /// Whether it is known to be sound JSON.
+        sound: bool,
+    },
     /// Nothing: the splitter itself refused a record that was too large, or an array's punctuation.
     Refused(Box<(Refusal, Option<Excerpt>)>),
 }
@@ -202,7 +207,7 @@ impl Splitter {
         if expect == Expect::CommaOrClose {
             self.refuse_punctuation(pass, "the array lacks a comma before this item; add one");
         }
-        self.emit(pass, boundary.end, Form::Record);
+        self.emit(pass, boundary.end, Form::Record { sound: boundary.sound });
         self.state =
             State::Array(if boundary.sound { Expect::CommaOrClose } else { Expect::Anything });
         Some(())

@@ -6,7 +6,7 @@
 use super::{Validator, Walk};
 use crate::json::lexer::Lexer;
 use crate::refusal::ExcerptBuilder;
-use crate::split::{self, Context, Supply};
+use crate::split::{self, Boundary, Context, Supply};
 use crate::{Category, Chunk, Document, Excerpt, Form, Refusal, Span};
 
 /// One record of a chunk, and its verdict.
@@ -69,7 +69,7 @@ impl Validator {
             let sent = Span::new(base + span.start(), base + span.end());
             Some(Checked { file, line, sent, excerpt, verdict })
         };
-        let span = match &part.form {
+        let (span, sound) = match &part.form {
             Form::Records => {
                 if let Some(end) = self.check_in_line(bytes, start, cursor) {
                     cursor.offset = end;
@@ -78,23 +78,24 @@ impl Validator {
                     return checked(Span::new(start, end), None, Ok(document));
                 }
                 let end = split::record_end(bytes, start, Context::Top, Supply::Ended);
-                cursor.offset = end.expect("every record ends with its input").end;
+                let Boundary { end, sound } = end.expect("every record ends with its input");
+                cursor.offset = end;
                 cursor.lines += split::count_lines(&bytes[start..cursor.offset]);
                 if cursor.utf8_end.is_some_and(|end| end < cursor.offset) {
                     cursor.utf8_end = None;
                 }
-                Span::new(start, cursor.offset)
+                (Span::new(start, end), sound)
             }
-            Form::Record => {
+            &Form::Record { sound } => {
                 cursor.next_part();
-                Span::new(start, bytes.len())
+                (Span::new(start, bytes.len()), sound)
             }
             Form::Refused(refused) => {
                 cursor.next_part();
                 return checked(Span::default(), refused.1.clone(), Err(refused.0.clone()));
             }
         };
-        let verdict = self.check_at(span.of(bytes), line);
+        let verdict = self.check_at(span.of(bytes), line, sound);
         let too_large = matches!(&verdict, Err(refusal) if refusal.category == Category::TooLarge);
         let excerpt = too_large.then(|| {
             let mut excerpt = ExcerptBuilder::default();

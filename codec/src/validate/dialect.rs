@@ -2,6 +2,7 @@
 //!
 //! Such a document breaks many rules, and the first of them would be a poor explanation.
 
+use crate::contract::fold;
 use crate::refusal::quote;
 use crate::{Category, Contract, Refusal, json};
 
@@ -18,7 +19,9 @@ const ALIASES: [(&str, &str); 6] = [
 /// The refusal for valid JSON whose version or dtype is not ours.
 pub(super) fn recognise(contract: &Contract, json: &[u8]) -> Option<Refusal> {
     let members = (json[0] == b'{').then(|| json::members(json))?;
-    let field = |name: &str| Some(members.iter().find(|(key, _)| json::decode(key) == name)?.1);
+    let field = |name: &str| {
+        Some(members.iter().find(|(key, _)| *json::decode_bytes(key) == *name.as_bytes())?.1)
+    };
     let text = |name| field(name).filter(|token| token[0] == b'"').map(json::decode);
     let version = Contract::VERSION;
     let unsupported =
@@ -55,7 +58,6 @@ pub(super) fn recognise(contract: &Contract, json: &[u8]) -> Option<Refusal> {
 }
 
 fn unknown_dtype(contract: &Contract, dtype: &str) -> Refusal {
-    let fold = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
     let (folded, nearest) = (fold(dtype), contract.nearest_dtype(dtype));
     let alias = ALIASES.iter().find(|(alias, _)| *alias == folded).map(|&(_, name)| name);
     let dtype = quote(dtype);

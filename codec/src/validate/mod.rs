@@ -53,11 +53,16 @@ impl Validator {
 
     /// Checks one document, in any layout.
     pub fn check<'a>(&'a mut self, record: &'a [u8]) -> Result<Document<'a>, Refusal> {
-        self.check_at(record, 1)
+        self.check_at(record, 1, false)
     }
 
-    /// Checks a record that starts on line `line` of its file.
-    fn check_at<'a>(&'a mut self, record: &'a [u8], line: u64) -> Result<Document<'a>, Refusal> {
+    /// Checks a record that starts on line `line` of its file, and may be known to be `sound` JSON.
+    fn check_at<'a>(
+        &'a mut self,
+        record: &'a [u8],
+        line: u64,
+        sound: bool,
+    ) -> Result<Document<'a>, Refusal> {
         let Self { contract, limits, trail, joined } = self;
         let record = trim(record);
         if record.len() > limits.bytes_max {
@@ -70,8 +75,10 @@ impl Validator {
         let mut json = record;
         if memchr::memchr2(b'\n', b'\r', record).is_some() {
             // Once the syntax is known to be sound, every line break lies between tokens.
-            whole(record, Lexer::multiline(record).skip(0, limits.depth_max))
-                .map_err(|stop| malformed(record, stop))?;
+            if !sound {
+                whole(record, Lexer::multiline(record).skip(0, limits.depth_max))
+                    .map_err(|stop| malformed(record, stop))?;
+            }
             joined.clear();
             let mut start = 0;
             for end in memchr::memchr2_iter(b'\n', b'\r', record).chain([record.len()]) {

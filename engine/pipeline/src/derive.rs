@@ -20,8 +20,9 @@ use std::sync::{Arc, Mutex};
 
 /// Drafts are sent on when they come to this size, or their frame ends.
 const BATCH_BYTES: usize = 1 << 20;
-/// How much of one shard's output may be on its way to the disk.
-const IN_FLIGHT_BYTES_MAX: usize = 16 << 20;
+const BATCH_RETRACTIONS: usize = 4096;
+/// How much of all the shards' output may be on its way to the disk.
+const IN_FLIGHT_BYTES_MAX: usize = 32 << 20;
 const IN_FLIGHT_BATCHES_MAX: usize = 256;
 
 /// What the transforms have done.
@@ -85,7 +86,7 @@ pub(crate) fn spawn(
         shards: spawner.executors(),
         plan: plan.clone(),
         store: store.clone(),
-        budget: Budget::new(IN_FLIGHT_BYTES_MAX),
+        budget: Budget::new(IN_FLIGHT_BYTES_MAX / spawner.executors()),
         sent,
         validator: plan.validator(Limits::CEILING),
         previous: store.read_ahead(),
@@ -147,8 +148,7 @@ impl Shard {
     async fn transform_frame(&mut self, frame: &Frame) -> Result<(), Error> {
         let is_mine = |logged: &Logged| {
             logged.label.key_slot().shard(self.shards) == self.number
-                && matches!(logged.label.kind, Kind::Sent | Kind::Derived | Kind::Tombstone)
-                && (logged.document.is_some() || logged.replaces.is_some() || !frame.is_fresh())
+                && (has_work(logged) || !frame.is_fresh() && takes_transforms(logged))
         };
         let mine: Vec<_> = frame.records().filter(is_mine).collect();
         for (done, logged) in mine.iter().enumerate() {
@@ -163,7 +163,7 @@ impl Shard {
             }
             let cause = Cause { address: logged.address, restricted: logged.label.restricted };
             self.causes.resize(self.drafts.len(), cause);
-            if self.drafts.bytes() + 256 * self.retractions.len() >= BATCH_BYTES {
+            if self.drafts.bytes() >= BATCH_BYTES || self.retractions.len() >= BATCH_RETRACTIONS {
                 self.flush(frame.start).await?;
             }
         }
@@ -218,9 +218,9 @@ impl Shard {
     async fn flush(&mut self, position: u64) -> Result<(), Stopped> {
         let mut batch = None;
         if !self.causes.is_empty() || !self.retractions.is_empty() {
-            let permit =
-                self.budget.acquire(self.drafts.bytes() + 256 * self.retractions.len()).await;
-            batch = Some((self.store.clone().submit(self.make_batch()).await?, permit));
+            let made = self.make_batch();
+            let permit = self.budget.acquire(made.weight()).await;
+            batch = Some((self.store.submit(made).await?, permit));
         }
         let (truncated, failed) =
             (std::mem::take(&mut self.truncated), std::mem::take(&mut self.failed));
@@ -258,6 +258,15 @@ impl Shard {
             .for_each(|(id, version, cause)| batch.retract(&id, &version, cause));
         batch.finish(None)
     }
+}
+
+fn takes_transforms(logged: &Logged) -> bool {
+    matches!(logged.label.kind, Kind::Sent | Kind::Derived | Kind::Tombstone)
+}
+
+/// Whether a record of a fresh frame has something to transform, or replaces one that may have had.
+pub(crate) fn has_work(logged: &Logged) -> bool {
+    takes_transforms(logged) && (logged.document.is_some() || logged.replaces.is_some())
 }
 
 /// Finds the fields of a stored document again, if any transform wants them.

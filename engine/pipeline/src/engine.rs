@@ -61,7 +61,7 @@ impl Engine {
         let (plan, runtime) = (Arc::new(plan), Runtime::start(&settings.cores)?);
         let (spawner, shards) = (runtime.spawner(), settings.cores.data.len());
         let mut recovered = Recovered::open(settings.disk, settings.clock, shards)?;
-        let (transforms, feeds) = recovered.follow(TRANSFORMS, shards);
+        let (transforms, feeds) = recovered.follow(TRANSFORMS, shards, derive::has_work);
         let torn_tail = recovered.torn_tail.take();
         let store = recovered.start(spawner, settings.store)?;
         let ((intake, work), derivation) = (mailbox::bounded(256), Arc::default());

@@ -20,8 +20,6 @@ pub(crate) struct Work {
 
 pub(crate) struct Taken {
     pub batch: Batch,
-    /// The bytes that it needs beyond its chunk's.
-    pub extra_bytes: usize,
     pub rejected: Vec<Rejected>,
     pub rest: Option<Work>,
 }
@@ -77,10 +75,7 @@ fn take_in(plan: &Plan, store: &Store, validator: &mut Validator, mut work: Work
             );
         }
     }
-    Taken {
-        extra_bytes: 2 * batch.made_bytes(),
-        batch: batch.finish(Some(permit.clone())),
-        rejected,
-        rest: (!cursor.is_done(chunk)).then_some(work),
-    }
+    let batch = batch.finish(Some(permit.clone()));
+    permit.grow(batch.overhead_bytes());
+    Taken { batch, rejected, rest: (!cursor.is_done(chunk)).then_some(work) }
 }

@@ -14,8 +14,10 @@ use std::sync::Arc;
 
 /// How much of one source may be in the engine at once.
 const CHUNKS_MAX: usize = 64;
-const CHUNK_BYTES_MAX: usize = 48 << 20;
-const EXTRA_BYTES_MAX: usize = 16 << 20;
+const CHUNK_BYTES_MAX: usize = 56 << 20;
+/// Refusals wait to be answered, and a chunk of junk makes them without asking for more room.
+const REFUSED_BYTES_MAX: usize = 24 << 20;
+const REFUSAL_BYTES: usize = 1 << 10;
 
 pub(crate) type Intake = Sender<(Work, oneshot::Sender<Taken>)>;
 
@@ -75,11 +77,11 @@ async fn submit_in_order(
     chunks: Receiver<oneshot::Receiver<Taken>>,
     answers: Sender<Submitted>,
 ) -> Result<(), Stopped> {
-    let extra = Budget::new(EXTRA_BYTES_MAX);
+    let refusals = Budget::new(REFUSED_BYTES_MAX);
     while let Some(mut taken) = chunks.recv().await {
         loop {
-            let Taken { batch, extra_bytes, rejected, rest } = taken.await?;
-            let _permit = extra.acquire(extra_bytes).await;
+            let Taken { batch, rejected, rest } = taken.await?;
+            let _permit = refusals.acquire(rejected.len() * REFUSAL_BYTES).await;
             answers
                 .send(Submitted { ticket: store.submit(batch).await?, rejected, _permit })
                 .await?;

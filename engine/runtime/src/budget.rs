@@ -19,7 +19,7 @@ pub struct Budget(Arc<Shared>);
 #[must_use = "the bytes are returned at once unless the permit is kept"]
 pub struct Permit {
     budget: Budget,
-    bytes: usize,
+    bytes: AtomicUsize,
 }
 
 impl Budget {
@@ -33,7 +33,7 @@ impl Budget {
     pub fn try_acquire(&self, bytes: usize) -> Option<Permit> {
         let take = |held| (held < self.0.bytes_max).then_some(held + bytes);
         self.0.held.fetch_update(SeqCst, SeqCst, take).ok()?;
-        Some(Permit { budget: self.clone(), bytes })
+        Some(Permit { budget: self.clone(), bytes: bytes.into() })
     }
 
     /// Takes `bytes`, waiting while the budget is spent.
@@ -42,9 +42,17 @@ impl Budget {
     }
 }
 
+impl Permit {
+    /// Takes more, without waiting, for memory that turned out to be needed. Later requests wait for it.
+    pub fn grow(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, SeqCst);
+        self.budget.0.held.fetch_add(bytes, SeqCst);
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.budget.0.held.fetch_sub(self.bytes, SeqCst);
+        self.budget.0.held.fetch_sub(*self.bytes.get_mut(), SeqCst);
         self.budget.0.released.notify(usize::MAX);
     }
 }
@@ -57,7 +65,8 @@ mod tests {
     #[test]
     fn a_spent_budget_waits_for_a_release() {
         let budget = Budget::new(10);
-        let overdrawn = budget.try_acquire(25).unwrap();
+        let overdrawn = budget.try_acquire(5).unwrap();
+        overdrawn.grow(20);
         let mut waiting = Box::pin(budget.acquire(1));
         assert!(block_on(poll_once(&mut waiting)).is_none());
         drop(overdrawn);

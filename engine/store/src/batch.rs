@@ -69,9 +69,16 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The bytes that its buffers hold.
+    /// The memory that it takes on its way through the store, beyond the buffer that it was given.
+    pub fn overhead_bytes(&self) -> usize {
+        /// Its offer, verdict, placement and outcome, and its shard's note of it.
+        const PER_RECORD: usize = 320;
+        self.made.len() * 3 / 2 + self.offers.len() * PER_RECORD + size_of_val(&self.parsed[..])
+    }
+
+    /// All the memory that it takes.
     pub fn weight(&self) -> usize {
-        self.bytes.len() + self.made.len()
+        self.bytes.len() + self.overhead_bytes()
     }
 
     /// The file and line that a record came from.
@@ -126,11 +133,6 @@ impl BatchBuilder<'_> {
     pub fn reserve(&mut self, records: usize) {
         self.batch.names.reserve(records);
         self.batch.offers.reserve(records);
-    }
-
-    /// The bytes that it has had to copy or make.
-    pub fn made_bytes(&self) -> usize {
-        self.made.len()
     }
 
     /// Offers a document. It is copied only if it is not a slice of the batch's buffer.

@@ -127,6 +127,11 @@ impl Frame {
         })
     }
 
+    /// The same stretch of the log, without its records.
+    pub(crate) fn emptied(&self) -> Self {
+        Self { batch: Arc::default(), placements: Vec::new(), ..*self }
+    }
+
     /// Writes the frame into `out`, which must be exactly as long as it is.
     pub(crate) fn encode(&self, store: u64, out: &mut [u8]) {
         let mut at = FIRST_RECORD as usize;

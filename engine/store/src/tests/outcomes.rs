@@ -189,9 +189,10 @@ fn a_feed_resumes_from_its_cursor_and_goes_on_from_disk_to_memory() {
     let disk = MemoryDisk::default();
     let run = |ids: &[&str], finish: usize| {
         let mut feeds = Vec::new();
-        let rig =
-            Rig::open_with(&disk, 1, Rig::OPTIONS, |store| feeds = store.follow("reader", 1).1)
-                .unwrap();
+        let rig = Rig::open_with(&disk, 1, Rig::OPTIONS, |store| {
+            feeds = store.follow("reader", 1, |_| true).1
+        })
+        .unwrap();
         ids.iter().for_each(|id| drop(rig.apply(&[ingest(id, 1, "x")])));
         let mut seen = Vec::new();
         while let Some(frame) =

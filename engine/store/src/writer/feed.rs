@@ -5,7 +5,7 @@
 
 use super::Store;
 use crate::disk::BLOCK;
-use crate::{Error, Frame, Recovered};
+use crate::{Error, Frame, Logged, Recovered};
 use starplane_runtime::mailbox::{self, Receiver, Sender};
 use starplane_runtime::{Budget, Permit, Stopped, Watermark};
 use std::sync::Arc;
@@ -20,12 +20,15 @@ type Recent = (Arc<Frame>, Permit);
 pub(crate) struct Follower {
     name: String,
     cursor: Cursor,
+    wants: fn(&Logged) -> bool,
     feeds: Vec<(Sender<Recent>, Budget)>,
 }
 
 impl Follower {
     /// Hands a committed frame to each feed that has room. The others will find it in the log.
     pub(super) fn offer(&self, frame: &Arc<Frame>) {
+        let is_wanted = frame.records().any(|logged| (self.wants)(&logged));
+        let frame = if is_wanted { frame.clone() } else { Arc::new(frame.emptied()) };
         for (feed, budget) in &self.feeds {
             if let Some(permit) = budget.try_acquire(frame.batch.weight()) {
                 let _ = feed.try_send((frame.clone(), permit));
@@ -69,7 +72,14 @@ pub struct Feed {
 impl Recovered {
     /// Registers the reader `name`, with a feed for each of its shards. They go on from where that
     /// reader stopped. A new one starts at the end of the log.
-    pub fn follow(&mut self, name: &str, shards: usize) -> (Cursor, Vec<Feed>) {
+    ///
+    /// A fresh frame in which it `wants` nothing comes without records, so that its memory is freed.
+    pub fn follow(
+        &mut self,
+        name: &str,
+        shards: usize,
+        wants: fn(&Logged) -> bool,
+    ) -> (Cursor, Vec<Feed>) {
         let saved = self.mark.cursors.iter().find(|(other, _)| other == name);
         let next = saved.map_or(self.mark.committed, |&(_, position)| position);
         let (senders, feeds): (_, Vec<_>) = (0..shards)
@@ -80,7 +90,12 @@ impl Recovered {
             })
             .unzip();
         let cursor = Cursor(feeds.iter().map(|feed| feed.finished.clone()).collect());
-        self.followers.push(Follower { name: name.into(), cursor: cursor.clone(), feeds: senders });
+        self.followers.push(Follower {
+            name: name.into(),
+            cursor: cursor.clone(),
+            wants,
+            feeds: senders,
+        });
         (cursor, feeds)
     }
 }
