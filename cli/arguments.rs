@@ -1,7 +1,7 @@
 //! What users can type.
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use starplane_codec::Limits;
+use starplane_codec::{Category, Limits};
 use starplane_pipeline::{Plan, Settings};
 use starplane_runtime::{CoreMap, SystemClock};
 use starplane_store::{Error, HostDisk, Options, Snapshot};
@@ -98,8 +98,8 @@ pub enum QuarantineCommand {
     Discard {
         #[command(flatten)]
         engine: EngineOptions,
-        /// Only those refused for this reason, such as `conflict`
-        #[arg(long, value_name = "CATEGORY")]
+        /// Only those refused for this reason
+        #[arg(long, value_name = "CATEGORY", value_parser = Category::ALL.map(Category::name))]
         error: Option<String>,
     },
 }
@@ -186,7 +186,7 @@ pub struct EngineOptions {
     pub data: Data,
     #[command(flatten)]
     pub checking: Checking,
-    /// Stop keeping refused records once they take this much of the log
+    /// Stop keeping refused records once quarantine holds this much
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     max_quarantine_size: u64,
 }

@@ -149,7 +149,7 @@ impl Report {
             (
                 unkept,
                 "refused record",
-                "went unkept, as quarantine is full; raise --max-quarantine-size",
+                "went unkept, as quarantine is full; run `starplane quarantine discard`, or raise --max-quarantine-size",
             ),
             (
                 truncated,

@@ -26,6 +26,26 @@ pub enum Category {
 }
 
 impl Category {
+    /// Every category.
+    pub const ALL: [Self; 16] = [
+        Self::MissingRequiredField,
+        Self::UndeclaredField,
+        Self::WrongType,
+        Self::InvalidEnum,
+        Self::InvalidConstant,
+        Self::InvalidDatetime,
+        Self::PatternMismatch,
+        Self::BelowMinimum,
+        Self::AboveMaximum,
+        Self::UnknownObjectType,
+        Self::UnsupportedSpecVersion,
+        Self::InvalidJson,
+        Self::DuplicateKey,
+        Self::TooLarge,
+        Self::TooDeep,
+        Self::Conflict,
+    ];
+
     /// The name that users see.
     pub fn name(self) -> &'static str {
         match self {

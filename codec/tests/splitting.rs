@@ -67,6 +67,7 @@ fn every_layout_gives_the_same_documents() {
     assert_reads(format!("{a}\n{b}"), &[(1, "a"), (2, "b")]);
     assert_reads(format!("\r\n \t{a} \r\n\r\n\u{feff}{b}\r\n"), &[(2, "a"), (4, "b")]);
     assert_reads(format!("{a}\r{b}\r"), &[(1, "a"), (1, "b")]);
+    assert_reads(format!("\u{feff}{a}\u{feff}{b}"), &[(1, "a"), (1, "b")]);
     assert_reads(format!("{a}{b}"), &[(1, "a"), (1, "b")]);
     assert_reads(format!("{pa}\n{pb}\n{a}\n"), &[(1, "a"), (13, "b"), (25, "a")]);
     assert_reads(format!("[{a},{b}]"), &[(1, "a"), (1, "b")]);
@@ -96,7 +97,7 @@ fn junk_costs_only_its_own_line() {
     let a = line("a");
     for (junk, category) in [
         ("Export of 2 January", "invalid_json"),
-        ("[INFO] starting", "invalid_json"),
+        ("[INFO] starting {job}", "invalid_json"),
         ("[1, 2]", "wrong_type"),
         ("null", "wrong_type"),
         ("}", "invalid_json"),
@@ -132,6 +133,12 @@ fn a_broken_pretty_document_is_one_refusal() {
 }
 
 #[test]
+fn a_document_inside_a_broken_record_is_not_a_record() {
+    let input = format!("{{\"quoted\":\n  {}\n,}}\n{}", line("a"), line("b"));
+    assert_reads(input, &[(1, "invalid_json"), (4, "b")]);
+}
+
+#[test]
 fn faults_in_an_array_cost_no_other_item() {
     let [a, b] = ["a", "b"].map(line);
     let (nan, huge) = (a.replace(":1,", ":NaN,"), a.replace("org", &"o".repeat(20_000)));
@@ -143,6 +150,30 @@ fn faults_in_an_array_cost_no_other_item() {
     assert_reads(format!("[{a}\n{b}\n{a}]"), &[(1, "a"), (2, "invalid_json"), (2, "b"), (3, "a")]);
     assert_reads(format!("[{a},\n{b}"), &[(1, "a"), (2, "b"), (2, "invalid_json")]);
     assert_reads(format!("[{a},\n{}", &b[..50]), &[(1, "a"), (2, "invalid_json")]);
+}
+
+#[test]
+fn a_byte_lost_or_gained_in_a_one_line_array_costs_no_other_item() {
+    let mut rng = Rng::with_seed(3);
+    for at in 1..line("b").len() {
+        for (length, added) in [(1, &b""[..]), (0, b"\""), (0, b"{"), (0, b"]")] {
+            let mut bad = line("b").into_bytes();
+            bad.splice(at..at + length, added.iter().copied());
+            let items = [line("a").as_bytes(), &bad, line("c").as_bytes(), line("d").as_bytes()]
+                .join(&b',');
+            let records =
+                read(&[b"[", &items[..], b"]"].concat(), || (rng.usize(1..400), Supply::Paused));
+            let others = records
+                .iter()
+                .map(|(_, name)| &**name)
+                .filter(|name| ["a", "c", "d"].contains(name));
+            assert!(
+                others.eq(["a", "c", "d"]),
+                "{records:?} for {}",
+                String::from_utf8_lossy(&bad)
+            );
+        }
+    }
 }
 
 #[test]

@@ -133,6 +133,20 @@ fn quarantine_keeps_the_bytes_and_replays_what_now_passes() {
 }
 
 #[test]
+fn records_that_a_replay_turns_into_conflicts_all_stay_in_quarantine() {
+    let messages = || (0..5000).map(|n| message(&format!("m{n}"), ""));
+    let folder = Folder::with(ndjson(messages()));
+    folder.write("deep", ndjson(messages()).replace("[],", r#"[{"metadata":{}}],"#));
+    folder.run("ingest --max-depth 3 in deep");
+    assert_eq!(
+        folder.run("quarantine replay --json").counts(),
+        json!({ "read": 5000, "conflict": 5000 })
+    );
+    let kept = json_lines(&folder.run("quarantine list --json").out);
+    assert!(kept.len() == 5000 && kept.iter().all(|note| note["error"] == "conflict"));
+}
+
+#[test]
 fn limits_that_were_reached_are_never_silent() {
     let links: String = (0..200).map(|n| format!("http://h{n}.example ")).collect();
     let ran = Folder::with(format!("{}\njunk", message("a", &links)))

@@ -18,8 +18,8 @@ pub fn shared(name: &str) -> Option<String> {
     let missing = format!("{} is missing; set STARPLANE_SHARED", path.display());
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{missing}");
     // Written past the test harness, which would hide it.
-    writeln!(std::io::stderr(), "skipped {}: {missing}", std::thread::current().name().unwrap())
-        .unwrap();
+    let notice = format!("skipped {}: {missing}\n", std::thread::current().name().unwrap());
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
     None
 }
 

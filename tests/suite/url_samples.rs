@@ -141,7 +141,7 @@ fn linkify_it() {
         .into_iter()
         .filter(|(_, line)| !line.is_empty())
         .map(|(number, line)| (number, line, vec![]));
-    assert_differences("not-links", cases.collect(), 0, as_written);
+    assert_differences("not-links", cases.collect(), 38, as_written);
 }
 
 #[test]

@@ -45,6 +45,14 @@ impl<'a> Decimal<'a> {
         self.digits.iter().filter(|&&byte| byte != b'.')
     }
 
+    /// Appends a form that is the same for every spelling of this number.
+    pub(super) fn push_normal(&self, out: &mut Vec<u8>) {
+        out.push(if self.sign < 0 { b'-' } else { b'+' });
+        out.extend(self.digits());
+        out.push(b'e');
+        out.extend_from_slice(itoa::Buffer::new().format(self.magnitude).as_bytes());
+    }
+
     /// Whether it has no fraction. `1.0` and `1e2` are integers.
     pub fn is_integer(&self) -> bool {
         self.digits().count() as i128 <= self.magnitude

@@ -4,13 +4,13 @@
 //! quotes of a string included.
 
 mod decimal;
-mod equal;
 pub(crate) mod lexer;
+mod meaning;
 mod path;
 mod text;
 
 pub use decimal::Decimal;
-pub use equal::same_document;
+pub use meaning::meaning;
 pub(crate) use path::{path_to, push_key};
 pub use text::{decode, decode_bytes, may_contain, push_quoted};
 
@@ -28,15 +28,4 @@ pub(crate) fn members(object: &[u8]) -> Vec<(&[u8], &[u8])> {
         })
         .expect("the object was validated");
     members
-}
-
-/// The items of a valid array, as tokens.
-fn items(array: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let lexer = Lexer::multiline(array);
-    let mut next = lexer.skip_blanks(1);
-    std::iter::from_fn(move || {
-        let (start, end) = (next, lexer.skip(next, u32::MAX).ok()?);
-        next = lexer.skip_blanks(lexer.skip_blanks(end) + 1);
-        Some(&array[start..end])
-    })
 }

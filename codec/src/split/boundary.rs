@@ -1,12 +1,12 @@
 //! Where one record ends and the next begins.
 //!
 //! Sound JSON ends where its grammar says. A broken record has no grammar to go by, so [`Resync`]
-//! goes by its layout, and errs towards ending it early: a fragment is merely refused as well,
-//! whereas a swallowed neighbour would be lost.
+//! goes by its layout, and errs towards ending it early: a fragment is refused in its turn,
+//! whereas a swallowed neighbour would not be stored.
 
 use super::Supply;
 use crate::Limits;
-use crate::json::lexer::Lexer;
+use crate::json::lexer::{Lexer, Stop};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -33,7 +33,7 @@ pub(crate) fn record_end(
     supply: Supply,
 ) -> Option<Boundary> {
     let ended = supply == Supply::Ended;
-    match Lexer::multiline(bytes).skip(start, Limits::CEILING.depth_max) {
+    let fault = match Lexer::multiline(bytes).skip(start, Limits::CEILING.depth_max) {
         Ok(end) => {
             let alone = match (context, Lexer::multiline(bytes).token(end)) {
                 (Context::Top, _) => stands_alone(bytes, end, supply)?,
@@ -43,16 +43,54 @@ pub(crate) fn record_end(
             if alone {
                 return Some(Boundary { end, sound: true });
             }
+            end
         }
-        // What looks like a fault may be the end of what has arrived, unless a line break follows.
-        Err(stop) if !ended && bytes.len() - stop.at() < r"\uD83D\uDE00".len() => {
-            memchr::memchr(b'\n', &bytes[stop.at()..])?;
-        }
-        Err(_) => {}
-    }
-    let length = Resync::new(bytes, start, context).scan(&bytes[start..]);
+        Err(stop) if !ended && may_be_unfinished(bytes, stop) => return None,
+        Err(stop) => stop.at(),
+    };
+    // A line that was cut short takes the next record for a value, and fails where that one ends.
+    let may_be_cut = matches!(bytes.get(fault), None | Some(b'{'));
+    let mut resync = Resync::new(bytes, start, context);
+    resync.is_multiline = !may_be_cut && bytes[start..fault].contains(&b'\n');
+    let length = match context {
+        Context::Top => resync.scan(&bytes[start..]),
+        Context::Array => scan_item(resync, &bytes[start..], fault - start, ended),
+    };
     let end = length.map(|length| start + length).or(ended.then_some(bytes.len()))?;
     Some(Boundary { end: trim_end(&bytes[..end]).len(), sound: false })
+}
+
+/// What looks like a fault may only be the end of what has arrived, unless a line break follows.
+fn may_be_unfinished(bytes: &[u8], stop: Stop) -> bool {
+    let rest = &bytes[stop.at()..];
+    rest.len() < r"\uD83D\uDE00".len() && !rest.contains(&b'\n')
+}
+
+/// The length of a broken item. In an array on one line, a lost bracket or quote would take every
+/// later item with it, so the item also ends before the first thing past its fault that looks like a
+/// document.
+fn scan_item(mut resync: Resync, bytes: &[u8], fault: usize, ended: bool) -> Option<usize> {
+    let (lexer, mut scanned) = (Lexer::multiline(bytes), 0);
+    // A fragment that is no object may have taken the next item's brace for part of a string.
+    let fault = if bytes[0] == b'{' { fault } else { 0 };
+    for brace in memchr::memchr_iter(b'{', &bytes[fault..]).map(|brace| fault + brace) {
+        if let Some(length) = resync.scan(&bytes[scanned..=brace]) {
+            return Some(scanned + length);
+        }
+        scanned = brace + 1;
+        let Some(before) = trim_end(&bytes[..brace]).strip_suffix(b",") else { continue };
+        let mut has_version = false;
+        let object = lexer.each_member(brace, |key, at| {
+            has_version |= key.span().of(bytes) == br#""schema_version""#;
+            lexer.skip(at, Limits::default().depth_max)
+        });
+        match object {
+            Ok(_) if has_version => return Some(before.len()),
+            Err(stop) if !ended && may_be_unfinished(bytes, stop) => return None,
+            _ => {}
+        }
+    }
+    Some(scanned + resync.scan(&bytes[scanned..])?)
 }
 
 /// Whether a top-level value that ends at `end` is followed by a new line or another object, and not
@@ -62,6 +100,10 @@ pub(crate) fn stands_alone(bytes: &[u8], end: usize, supply: Supply) -> Option<b
     match Lexer::one_line(bytes).token(end) {
         (b'\n' | b'\r', _) => Some(true),
         (b'{', _) => Some(bytes[end - 1] == b'}'),
+        (_, next) if bytes[next..].starts_with(BYTE_ORDER_MARK) => Some(true),
+        (_, next) if next < bytes.len() && BYTE_ORDER_MARK.starts_with(&bytes[next..]) => {
+            (supply == Supply::Ended).then_some(false)
+        }
         (_, next) if next == bytes.len() => (supply == Supply::Ended).then_some(true),
         _ => Some(false),
     }
@@ -107,6 +149,8 @@ pub(super) fn last_sure_cut(bytes: &[u8]) -> Option<usize> {
 pub(super) struct Resync {
     context: Context,
     indent: usize,
+    /// Whether its JSON is known to go on past its first line.
+    is_multiline: bool,
     depth: i64,
     lines: u64,
     previous: Option<u8>,
@@ -124,7 +168,15 @@ enum Place {
 impl Resync {
     pub fn new(bytes: &[u8], start: usize, context: Context) -> Self {
         let indent = bytes[..start].iter().rev().take_while(|byte| b" \t".contains(byte)).count();
-        Self { context, indent, depth: 0, lines: 0, previous: None, place: Place::Outside }
+        Self {
+            context,
+            indent,
+            is_multiline: false,
+            depth: 0,
+            lines: 0,
+            previous: None,
+            place: Place::Outside,
+        }
     }
 
     /// Reads on. Returns how much of `bytes` is still the record's, once that is known.
@@ -156,7 +208,9 @@ impl Resync {
                 Place::LineStart { indent: indent + 1 }
             }
             (Place::LineStart { indent }, b'{') if indent <= self.indent => return true,
-            (Place::LineStart { .. }, _) if self.lines == 1 && !b"\"'".contains(&byte) => {
+            (Place::LineStart { .. }, _)
+                if self.lines == 1 && !self.is_multiline && !b"\"'".contains(&byte) =>
+            {
                 return true;
             }
             (_, b' ' | b'\t' | b'\r') => Place::Outside,

@@ -27,6 +27,13 @@ pub struct Chunk {
     pub parts: Vec<Part>,
 }
 
+impl Chunk {
+    /// The memory that it takes.
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + self.parts.capacity() * size_of::<Part>()
+    }
+}
+
 /// A stretch of a [`Chunk`].
 #[derive(Clone, Debug)]
 pub struct Part {
@@ -182,6 +189,9 @@ impl Splitter {
 
     fn array(&mut self, pass: &mut Pass, start: usize, expect: Expect) -> Option<()> {
         let (fault, state) = match (pass.bytes[start], expect) {
+            (b']', _) if !closes_array(pass, start)? => {
+                return self.item(pass, start, Expect::Anything);
+            }
             (b']', Expect::Item) => {
                 (Some("the array ends with a comma; remove it"), State::Undecided)
             }
@@ -287,5 +297,14 @@ fn opens_array(pass: &Pass, start: usize) -> Option<bool> {
         return (ahead.len() == LOOKAHEAD_BYTES || pass.supply == Supply::Ended).then_some(true);
     };
     let line = trim_end(&ahead[..newline]);
-    Some(line.ends_with(b",") || line.contains(&b'{'))
+    Some(line.ends_with(b",") || memchr::memmem::find(line, b"{\"").is_some())
+}
+
+/// Whether the `]` at `at` ends the array, and is not a fragment of a broken item. `None` if more input
+/// is needed to tell.
+fn closes_array(pass: &Pass, at: usize) -> Option<bool> {
+    match pass.bytes.get(at + 1) {
+        Some(next) => Some(!b",}]\"".contains(next)),
+        None => (pass.supply == Supply::Ended).then_some(true),
+    }
 }

@@ -82,6 +82,10 @@ pub(super) fn breach(contract: &Contract, json: &[u8], stop: Stop) -> Refusal {
     let end = Lexer::one_line(json).skip(stop.at(), u32::MAX).expect("the JSON is sound");
     let (token, mut path) = (&json[stop.at()..end], json::path_to(json, stop.at()));
     let (category, message) = match stop.why {
+        Why::Broke(_) if stop.at() == 0 && token[0] == b'[' => (
+            Category::WrongType,
+            "this is an array, not a document; give an array of documents a file of its own".into(),
+        ),
         Why::Broke(rule) => broken(contract, contract.rule(rule), token),
         Why::Undeclared(shape) => {
             let name = json::decode(token);

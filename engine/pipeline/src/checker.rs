@@ -35,7 +35,7 @@ impl Checker {
 
     /// Offers the records of a chunk, waiting while the threads have enough.
     pub async fn send(&self, chunk: Chunk) -> Result<(), Stopped> {
-        let permit = self.budget.acquire(chunk.bytes.len()).await;
+        let permit = self.budget.acquire(chunk.weight()).await;
         self.sent.send(self.begin(Work(chunk, ChunkCursor::default(), permit)).await).await
     }
 

@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex};
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_RETRACTIONS: usize = 4096;
 /// How much of all the shards' output may be on its way to the disk.
-const IN_FLIGHT_BYTES_MAX: usize = 32 << 20;
+const IN_FLIGHT_BYTES_MAX: usize = 20 << 20;
 const IN_FLIGHT_BATCHES_MAX: usize = 256;
 
 /// What the transforms have done.

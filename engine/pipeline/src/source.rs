@@ -6,7 +6,7 @@
 
 use crate::intake::{Rejected, Taken, Work};
 use crate::{Answer, Refused};
-use starplane_codec::{Chunk, ChunkCursor, Part, Refusal};
+use starplane_codec::{Chunk, ChunkCursor, Refusal};
 use starplane_runtime::mailbox::{self, Receiver, Sender};
 use starplane_runtime::{Budget, Permit, Spawner, Stopped, oneshot};
 use starplane_store::{Intent, Outcome, Receipt, Store, Ticket};
@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 /// How much of one source may be in the engine at once.
 const CHUNKS_MAX: usize = 64;
-const CHUNK_BYTES_MAX: usize = 56 << 20;
+const CHUNK_BYTES_MAX: usize = 48 << 20;
 /// Refusals wait to be answered, and a chunk of junk makes them without asking for more room.
 const REFUSED_BYTES_MAX: usize = 24 << 20;
 const REFUSAL_BYTES: usize = 1 << 10;
@@ -54,8 +54,7 @@ pub(crate) fn open(
 impl Source {
     /// Offers the records of a chunk, waiting while the engine has enough of this source's.
     pub async fn send(&self, chunk: Chunk) -> Result<(), Stopped> {
-        let bytes = chunk.bytes.len() + size_of_val::<[Part]>(&chunk.parts);
-        let permit = Arc::new(self.budget.acquire(bytes).await);
+        let permit = Arc::new(self.budget.acquire(chunk.weight()).await);
         let work = Work { chunk, cursor: ChunkCursor::default(), intent: self.intent, permit };
         self.in_order.send(start(&self.intake, work).await?).await
     }

@@ -169,6 +169,10 @@ fn a_host_ends_at_what_no_host_can_hold() {
         ("https://a.example,https://b.example", "https://a.example/ https://b.example/"),
         ("https://a.example😀 https://b.example's", "https://a.example/ https://b.example/"),
         ("https://a.example,write to me@b.example", "https://a.example/"),
+        (
+            "https://a.example:81,me@b.example (https://c.example)@me/x",
+            "https://a.example:81/ https://c.example/",
+        ),
         ("https://a.example,me@b.example", "https://a.example/"),
         (r"https://a.example\@b.example/", "https://a.example/"),
         ("https://a.example:8080,next", "https://a.example:8080/"),
@@ -311,6 +315,9 @@ fn userinfo() {
         "https://bank.example@evil.test/",
         "https://me:s3cret@evil.test",
         "https://s3cret;x@evil.test",
+        "https://bank.example;@evil.test",
+        "https://bank.example,x@evil.test/",
+        "https://bank.example,x:s3cret@evil.test",
         "https://me@s3cret:p,w@evil.test",
     ] {
         let documents = derive(&PLAN, &message(text)).0;

@@ -3,7 +3,7 @@
 use crate::identity::{Identity, Subject};
 use crate::record::{Fields, write_tombstone};
 use crate::sealed::Stored;
-use crate::{Address, Content, Kind, Label, Name, Quarantined, Record, outcome};
+use crate::{Address, Content, Kind, Label, Name, Quarantined, Record, outcome, quarantine};
 use bytes::Bytes;
 use starplane_codec::{Document, Dtype, Found, Refusal, Selector, Span, json};
 use starplane_runtime::{Clock, Permit, Slot};
@@ -210,8 +210,11 @@ impl BatchBuilder<'_> {
 
     /// Takes a record out of quarantine.
     pub fn release(&mut self, quarantined: &Record) {
-        let (label, body) =
-            (Label::bare(Kind::Released, quarantined.label.digest), Span::default());
+        let freed = quarantine::cost(quarantined.label.kind, &quarantined.body);
+        let (label, body) = (
+            Label::bare(Kind::Released, quarantined.label.digest),
+            self.make(|made| freed.append_to(made)),
+        );
         self.push(quarantined.name, Offer { label, body, origin: Origin::default(), parsed: None });
     }
 

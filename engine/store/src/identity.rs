@@ -30,7 +30,9 @@ impl Sealed for Secrets {
 pub(crate) enum Subject {
     Document,
     Id,
-    Refused,
+    Rejected,
+    Conflict,
+    Meaning,
 }
 
 #[derive(Clone)]

@@ -5,7 +5,6 @@
 
 use crate::index::Entry;
 use crate::{Kind, Label, Record};
-use starplane_codec::json::same_document;
 use std::cmp::Ordering;
 
 /// What became of one record.
@@ -83,14 +82,20 @@ pub(crate) fn at_a_glance(stored: &Entry, offered: &Label) -> Glance {
     }
 }
 
-/// Rules on an offer. `earlier` are the records that explicit updates replaced on the way to `stored`.
-pub(crate) fn judge(offered: &Record, stored: &Record, earlier: &[Record]) -> Ruling {
+/// Rules on an offer. `earlier` are the records that explicit updates replaced on the way to `stored`,
+/// and `meaning` gives a digest of the JSON value that a document holds.
+pub(crate) fn judge(
+    offered: &Record,
+    stored: &Record,
+    earlier: &[Record],
+    meaning: &mut impl FnMut(&Record) -> u128,
+) -> Ruling {
     let follows =
         |record: &Record| record.label.cause != 0 && record.label.kind != Kind::Placeholder;
-    let says_the_same = |other: &Record| {
+    let mut says_the_same = |other: &Record| {
         matches!(other.label.kind, Kind::Sent | Kind::Derived)
             && other.version() == offered.version()
-            && same_document(&other.body, &offered.body)
+            && meaning(other) == meaning(offered)
     };
     let version = offered.version().cmp(&stored.version());
     match (stored.label.kind, offered.label.kind) {
@@ -106,7 +111,8 @@ pub(crate) fn judge(offered: &Record, stored: &Record, earlier: &[Record]) -> Ru
             Ruling::ACCEPT.or_duplicate(version.is_gt() || offered.label.explicit)
         }
         (Kind::Placeholder, _) | (_, Kind::Tombstone) => Ruling::UPDATE,
-        _ if says_the_same(stored) => Ruling::DUPLICATE,
+        // A follower that was first sent, as from another store's export, is taken over.
+        _ if says_the_same(stored) => Ruling { write: follows(offered), ..Ruling::DUPLICATE },
         _ if offered.label.explicit => Ruling::UPDATE,
         _ if earlier.iter().any(says_the_same) => Ruling::DUPLICATE,
         _ => match version {

@@ -4,10 +4,11 @@
 //! record is known there by a keyed digest of its bytes, so it is kept once however often it comes.
 
 use crate::identity::{Identity, Subject};
+use crate::record::OVERHEAD;
 use crate::sealed::Stored;
 use crate::{Kind, Label, Name, Record};
 use rkyv::{Archive, Deserialize, Serialize};
-use starplane_codec::{Excerpt, Refusal};
+use starplane_codec::{Category, Excerpt, Refusal};
 
 /// The bytes of a refused record.
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -63,12 +64,26 @@ impl Quarantined {
     }
 
     pub(crate) fn label(&self, identity: &Identity) -> (Name, Label) {
+        // A replay may turn a rejected record into a conflict. That is a new note, and the old one goes.
+        let subject = if self.error == Category::Conflict.name() {
+            Subject::Conflict
+        } else {
+            Subject::Rejected
+        };
         let digest = match &self.content {
-            Content::Whole(bytes) => identity.digest(Subject::Refused, 0, bytes),
-            Content::Excerpt(excerpt) => {
-                identity.digest(Subject::Refused, excerpt.length, &excerpt.sha256)
-            }
+            Content::Whole(bytes) => identity.digest(subject, 0, bytes),
+            Content::Excerpt(excerpt) => identity.digest(subject, excerpt.length, &excerpt.sha256),
         };
         (identity.name(&digest.to_le_bytes()), Label::bare(Kind::Quarantined, digest))
+    }
+}
+
+/// How a record changes the bytes that count against quarantine's cap. The body of a release is the
+/// number of bytes that it frees.
+pub(crate) fn cost(kind: Kind, body: &[u8]) -> i64 {
+    match kind {
+        Kind::Quarantined => (OVERHEAD + body.len()) as i64,
+        Kind::Released => -i64::read_from(body).expect("a release holds a number"),
+        _ => 0,
     }
 }

@@ -68,7 +68,7 @@ pub enum Kind {
     Tombstone,
     /// A refused record. Its body is a [`Quarantined`](crate::Quarantined).
     Quarantined,
-    /// The release of a refused record from quarantine. It has no body.
+    /// The release of a refused record from quarantine.
     Released,
 }
 

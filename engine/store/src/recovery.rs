@@ -39,7 +39,7 @@ pub struct Recovered {
     pub(crate) shards: Vec<Index>,
     /// The checkpoint of the last segment, which ends where the log does.
     pub(crate) draft: Draft,
-    pub(crate) quarantine_bytes: u64,
+    pub(crate) quarantine_bytes: i64,
     pub(crate) followers: Vec<Follower>,
 }
 
@@ -66,22 +66,20 @@ impl Recovered {
                 shards[shard].apply(entry);
             }
             quarantine_bytes += draft.quarantine_bytes;
-            if draft.saved_end < draft.end && segment.end < survey.committed {
+            if !draft.is_saved() && segment.end < survey.committed {
                 unsaved.push(segment);
             }
         }
 
         directory.create_folder(log::FOLDER)?;
         directory.create_folder(Checkpoint::FOLDER)?;
-        let mut mark_file = MarkFile::open(&directory, survey.mark.clone())?;
+        let mark_file = MarkFile::open(&directory, survey.mark.clone())?;
         if let Some(damage) = &survey.mark_damage {
             tracing::warn!("{damage}; rewriting it from the log");
             for segment in survey.segments().filter(|segment| segment.end > survey.mark.committed) {
                 directory.open(&segment_name(segment.start), Access::Write)?.sync()?;
             }
         }
-        // A writer that was killed may have left its last mark unsynced, and answers will rest on it.
-        mark_file.write(survey.committed, Vec::new())?;
         let torn_tail = set_aside(&survey, clock.unix_ms())?;
         for segment in unsaved {
             survey.entries(&segment, None)?.save(&directory, survey.identity.store)?;

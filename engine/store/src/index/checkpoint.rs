@@ -10,7 +10,7 @@
 use super::{Blocks, Entry, Place};
 use crate::directory::{Directory, Handle};
 use crate::sealed::Sealed;
-use crate::{Error, Frame, Kind, record};
+use crate::{Error, Frame, quarantine};
 use rkyv::{Archive, Deserialize, Serialize};
 use starplane_runtime::Slot;
 
@@ -23,7 +23,7 @@ pub(crate) struct Summary {
     /// The stretch of the log that it covers.
     start: u64,
     pub end: u64,
-    pub quarantine_bytes: u64,
+    pub quarantine_bytes: i64,
     /// Where each slot's section ends, counted from the end of this summary.
     section_ends: Vec<u32>,
 }
@@ -46,8 +46,8 @@ pub(crate) struct Draft {
     pub start: u64,
     pub end: u64,
     /// The end of the checkpoint that is on disk.
-    pub saved_end: u64,
-    pub quarantine_bytes: u64,
+    saved_end: u64,
+    pub quarantine_bytes: i64,
     /// Each slot's entries are in the order of the log.
     pub entries: Blocks,
 }
@@ -67,15 +67,12 @@ impl Draft {
                 logged.label,
                 Place::Committed(logged.address),
             ));
-            if logged.label.kind == Kind::Quarantined {
-                self.quarantine_bytes += (record::OVERHEAD + logged.body.len()) as u64;
-            }
+            self.quarantine_bytes += quarantine::cost(logged.label.kind, logged.body);
         }
     }
 
-    /// Whether the tail is long enough to be worth rewriting the whole checkpoint for.
-    pub fn is_worth_saving(&self) -> bool {
-        (self.end - self.saved_end) * 32 > self.end - self.start
+    pub fn is_saved(&self) -> bool {
+        self.saved_end == self.end
     }
 
     /// Gives the checkpoint's bytes to `write`, in pieces, each with its offset. Returns their length.

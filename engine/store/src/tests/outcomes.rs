@@ -152,6 +152,24 @@ fn a_follower_tracks_its_latest_cause_and_a_replay_changes_nothing() {
 }
 
 #[test]
+fn a_follower_that_was_first_sent_is_taken_over() {
+    let steps = [
+        (ingest("a", 1, "x"), Accepted),
+        (offer(Intent::Follow(at(1)), 1, "x"), Duplicate),
+        (Step::Retract("a".into(), 2), Updated),
+    ];
+    check(&steps, None);
+}
+
+#[test]
+fn a_new_cursor_is_saved_before_any_frame() {
+    let disk = MemoryDisk::default();
+    Rig::open_with(&disk, 1, Rig::OPTIONS, |store| drop(store.follow("reader", 1, |_| true)))
+        .unwrap();
+    assert_eq!(Snapshot::open(disk.shared()).unwrap().cursor("reader"), Some(0));
+}
+
+#[test]
 fn a_full_quarantine_still_answers_and_stays_full_after_a_restart() {
     let (disk, junk) =
         (MemoryDisk::default(), |n| Step::Offer(Intent::Ingest, format!("junk {n}")));
@@ -172,15 +190,20 @@ fn a_full_quarantine_still_answers_and_stays_full_after_a_restart() {
 }
 
 #[test]
-fn a_released_record_is_kept_again_if_it_comes_again() {
+fn a_released_record_frees_its_room_and_is_kept_again_if_it_comes_again() {
     let (disk, junk) = (MemoryDisk::default(), [Step::Offer(Intent::Ingest, "junk".into())]);
-    let rig = Rig::open(&disk, 2).unwrap();
+    let open = || {
+        Rig::open_with(&disk, 2, Options { quarantine_bytes_max: 400, ..Rig::OPTIONS }, |_| ())
+            .unwrap()
+    };
+    let rig = open();
     rig.apply(&junk);
     let mut batch = rig.store.batch(Bytes::new(), Vec::new());
     batch.release(&quarantined(&disk)[0].0);
     rig.receipt(rig.wait(rig.store.submit(batch.finish(None))).unwrap()).unwrap();
     assert_eq!(quarantined(&disk).len(), 0);
-    rig.apply(&junk);
+    rig.close().unwrap();
+    open().apply(&junk);
     assert_eq!(quarantined(&disk).len(), 1);
 }
 
@@ -195,9 +218,10 @@ fn a_feed_resumes_from_its_cursor_and_goes_on_from_disk_to_memory() {
         .unwrap();
         ids.iter().for_each(|id| drop(rig.apply(&[ingest(id, 1, "x")])));
         let mut seen = Vec::new();
-        while let Some(frame) =
-            futures_lite::future::block_on(feeds[0].try_next(&rig.store)).unwrap()
-        {
+        let mut position = feeds[0].finished.get();
+        while position < rig.store.committed() {
+            let frame = futures_lite::future::block_on(feeds[0].next(&rig.store)).unwrap();
+            position = frame.end;
             seen.extend(frame.records().map(|logged| (logged.body[8] as char, frame.is_fresh())));
             if seen.len() <= finish {
                 feeds[0].finished.raise(frame.end);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 /// A sync slows the writes beside it, so while frames follow one another closely, a group waits for
 /// them until it has this much. A batch with none behind it never waits.
-const GROUP_BYTES: u64 = 16 << 20;
+const GROUP_BYTES: u64 = 12 << 20;
 
 type Job = Pending<Result<(), Error>>;
 
@@ -96,8 +96,8 @@ impl Committer {
                 }
                 self.draft.add(&frame);
                 self.segment = Some(segment);
-                self.shared.committed.raise(frame.end);
                 self.followers.iter().for_each(|follower| follower.offer(&frame));
+                self.shared.committed.raise(frame.end);
             }
             // A sender that has gone loses only its answer.
             let _ = answer.send(receipt);
@@ -138,7 +138,7 @@ impl Committer {
 
     async fn close(mut self) -> Result<(), Error> {
         let end = self.draft.end;
-        if self.draft.is_worth_saving() {
+        if !self.draft.is_saved() {
             self.save_draft(end).await?;
         }
         if let Some(segment) = self.segment.take() {

@@ -7,7 +7,7 @@ use super::Store;
 use crate::disk::BLOCK;
 use crate::{Error, Frame, Logged, Recovered};
 use starplane_runtime::mailbox::{self, Receiver, Sender};
-use starplane_runtime::{Budget, Permit, Stopped, Watermark};
+use starplane_runtime::{Budget, Permit, Watermark};
 use std::sync::Arc;
 
 /// How much may wait in memory for one feed.
@@ -101,34 +101,19 @@ impl Recovered {
 }
 
 impl Feed {
-    /// The next frame, if one is committed.
-    pub async fn try_next(&mut self, store: &Store) -> Result<Option<Arc<Frame>>, Error> {
-        // Read before the mailbox is: a frame is offered only after it counts as committed.
-        let (start, committed) = (self.next, store.committed());
-        let mut held = self
-            .early
-            .take()
-            .into_iter()
-            .chain(std::iter::from_fn(|| Some(self.recent.try_recv()?.0)));
-        let frame = match held.find(|frame| frame.start >= start) {
+    /// The next frame, waiting for its commit.
+    pub async fn next(&mut self, store: &Store) -> Result<Arc<Frame>, Error> {
+        let start = self.next;
+        store.shared.committed.reached(start + 1).await;
+        // A frame is offered before it counts as committed, so if it is not here now, it was dropped.
+        let frame = match self.early.take().or_else(|| Some(self.recent.try_recv()?.0)) {
             Some(frame) if frame.start == start => frame,
-            None if start >= committed => return Ok(None),
             early => {
                 self.early = early;
                 Arc::new(store.shared.readers.run(move |log| log.reader(BLOCK).frame(start)).await?)
             }
         };
         self.next = frame.end;
-        Ok(Some(frame))
-    }
-
-    /// The next frame, waiting for its commit.
-    pub async fn next(&mut self, store: &Store) -> Result<Arc<Frame>, Error> {
-        loop {
-            if let Some(frame) = self.try_next(store).await? {
-                return Ok(frame);
-            }
-            self.early = Some(self.recent.recv().await.ok_or(Stopped)?.0);
-        }
+        Ok(frame)
     }
 }

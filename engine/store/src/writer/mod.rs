@@ -27,7 +27,7 @@ use crate::{Address, Batch, BatchBuilder, Error, Outcome, Recovered};
 use bytes::Bytes;
 use starplane_runtime::mailbox::{self, Receiver, Sender};
 use starplane_runtime::{Clock, Pool, Spawner, Stopped, Watermark, oneshot};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock};
 
 /// How many batches may wait at each step. Their bytes are bounded by their senders' budgets.
@@ -39,7 +39,7 @@ const READ_THREADS: usize = 4;
 pub struct Options {
     /// A segment that has reached this size is followed by a new one.
     pub segment_bytes: u64,
-    /// Once quarantine takes this much of the log, refusals are answered but not kept.
+    /// Once quarantine holds this much, refusals are answered but not kept.
     pub quarantine_bytes_max: u64,
 }
 
@@ -72,7 +72,7 @@ struct Shared {
     committed: Watermark,
     /// Raised to 1 once the store has closed.
     closed: Watermark,
-    quarantine_bytes: AtomicU64,
+    quarantine_bytes: AtomicI64,
     /// Released when the last task and the last [`Store`] are gone.
     _lock: Handle,
 }
@@ -98,13 +98,17 @@ pub struct Store {
 
 impl Recovered {
     /// Starts the store's tasks, with one shard on each executor.
-    pub fn start(self, spawner: &Spawner, options: Options) -> Result<Store, Error> {
+    pub fn start(mut self, spawner: &Spawner, options: Options) -> Result<Store, Error> {
+        // A writer that was killed may have left its last mark unsynced, and answers will rest on it.
+        // New cursors are saved with it, before there is any frame that they could miss.
+        self.mark_file
+            .write(self.draft.end, self.followers.iter().map(Follower::position).collect())?;
         let Self { identity, clock, log, draft, .. } = self;
         let shared = Arc::new(Shared {
             readers: Pool::start("read", BATCHES_MAX, vec![log.clone(); READ_THREADS])?,
             committed: Watermark::new(draft.end),
             closed: Watermark::default(),
-            quarantine_bytes: AtomicU64::new(self.quarantine_bytes),
+            quarantine_bytes: AtomicI64::new(self.quarantine_bytes),
             identity,
             clock,
             log,

@@ -5,14 +5,16 @@
 //! answered later in the commit order, and so only once the entry is durable.
 
 use super::{Flight, ReadAhead, Shared};
+use crate::identity::Subject;
 use crate::index::{Entry, Index, Place};
 use crate::outcome::{Glance, Ruling, at_a_glance, judge};
-use crate::record::OVERHEAD;
 use crate::sealed::Stored;
-use crate::{Address, Batch, Content, Error, Kind, Label, Name, Outcome, Quarantined, Record};
-use starplane_codec::Refusal;
+use crate::{
+    Address, Batch, Content, Error, Kind, Label, Name, Outcome, Quarantined, Record, quarantine,
+};
+use starplane_codec::{Refusal, json};
 use starplane_runtime::mailbox::{Receiver, Sender};
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -88,13 +90,15 @@ pub(super) struct Shard {
     flights: Numbered<Arc<Flight>>,
     writes: Numbered<InFlight>,
     stored: ReadAhead,
+    /// For large records that this batch was compared with, by their digests.
+    meanings: HashMap<u128, u128>,
 }
 
 impl Shard {
     pub fn new(shared: Arc<Shared>, index: Index, number: usize, shards: usize) -> Self {
         let (flights, writes, stored) =
             (Numbered::new(), Numbered::new(), ReadAhead::new(shared.clone()));
-        Self { shared, index, number, shards, flights, writes, stored }
+        Self { shared, index, number, shards, flights, writes, stored, meanings: HashMap::new() }
     }
 
     /// Sends, for each batch, the verdicts on this shard's records in their order.
@@ -146,6 +150,7 @@ impl Shard {
             });
         }
         self.stored.clear();
+        self.meanings.clear();
         Ok(verdicts)
     }
 
@@ -182,7 +187,10 @@ impl Shard {
                 (before, explicit) = (next, record.label.explicit);
                 earlier.push(record);
             }
-            decision = (judge(&offered, &stored, &earlier), Some(position));
+            decision = (
+                judge(&offered, &stored, &earlier, &mut |record| self.meaning(record)),
+                Some(position),
+            );
             substitute =
                 (offered.label.kind == Kind::Tombstone).then(|| stored.tombstone(&offered));
         }
@@ -191,6 +199,16 @@ impl Shard {
         }
         let label = substitute.as_ref().map_or(offered.label, |record| record.label);
         Ok(self.carry_out(decision, ordinal, offered.name, &label, substitute))
+    }
+
+    /// Many small offers may meet one large record, which is read through only once for all of them.
+    fn meaning(&mut self, record: &Record) -> u128 {
+        let work_out =
+            || self.shared.identity.digest(Subject::Meaning, 0, &json::meaning(&record.body));
+        match record.body.len() {
+            ..8192 => work_out(),
+            _ => *self.meanings.entry(record.label.digest).or_insert_with(work_out),
+        }
     }
 
     /// A record, and the place of the one that it replaced. If that takes a read, the records that
@@ -252,19 +270,25 @@ impl Shard {
         substitute: Option<Record>,
     ) -> Verdict {
         let refused = label.kind == Kind::Quarantined;
-        let unkept =
-            refused && ruling.write && !self.admit_to_quarantine(ordinal, substitute.as_ref());
+        let unkept = ruling.write
+            && label.kind.is_quarantine()
+            && !self.charge_quarantine(label.kind, ordinal, substitute.as_ref());
         let write = (ruling.write && !unkept)
             .then(|| self.write(position, ordinal as u32, name, label, substitute.map(Arc::new)));
         Verdict { outcome: if refused { Outcome::Rejected } else { ruling.outcome }, write, unkept }
     }
 
-    fn admit_to_quarantine(&self, ordinal: usize, substitute: Option<&Record>) -> bool {
+    /// Counts a record of the current batch against quarantine's cap, unless it would pass it.
+    fn charge_quarantine(&self, kind: Kind, ordinal: usize, substitute: Option<&Record>) -> bool {
         let batch = &self.flights.items.back().expect("a batch is being decided").batch;
-        let bytes = OVERHEAD + substitute.map_or(batch.body(ordinal), |record| &record.body).len();
-        let bytes_max = self.shared.options.quarantine_bytes_max;
-        let add = |held| Some(held + bytes as u64).filter(|&total| total <= bytes_max);
-        self.shared.quarantine_bytes.fetch_update(Relaxed, Relaxed, add).is_ok()
+        let cost =
+            quarantine::cost(kind, substitute.map_or(batch.body(ordinal), |record| &record.body));
+        let fits =
+            |&total: &i64| cost < 0 || total as u64 <= self.shared.options.quarantine_bytes_max;
+        self.shared
+            .quarantine_bytes
+            .fetch_update(Relaxed, Relaxed, |held| Some(held + cost).filter(fits))
+            .is_ok()
     }
 
     /// Makes a record of the current batch the current one for its name.

@@ -52,13 +52,14 @@ fn scheme_start(text: &[u8], colon: usize) -> Option<usize> {
 
 impl<'a> Candidate<'a> {
     fn at(text: &'a str, start: usize, after_scheme: usize) -> Self {
+        let has_rest = |at: usize| text[at..].starts_with(['/', '?', '#']);
         let region = after_scheme
             + length_until(&text[after_scheme..], |c| {
                 matches!(c, '/' | '?' | '#') || is_terminator(c)
             });
-        let host = after_scheme + userinfo_length(&text[after_scheme..region]);
+        let host = after_scheme + userinfo_length(&text[after_scheme..region], has_rest(region));
         let host_end = host + authority_length(&text[host..region]);
-        let has_rest = text[host_end..].starts_with(['/', '?', '#']);
+        let has_rest = has_rest(host_end);
         let stop = host_end + if has_rest { rest_length(&text[host_end..]) } else { 0 };
         let end = host + text[host..stop].trim_end_matches(is_prose_punctuation).len();
         let is_defanged = |dot: &&str| {
@@ -98,16 +99,20 @@ fn length_until(text: &str, mut ends: impl FnMut(char) -> bool) -> usize {
     }
 }
 
-/// The length of `user:password@`, or zero. A comma or the like after a dotted name means that a host
-/// ended there, and that the `@` belongs to the prose after it.
-fn userinfo_length(authority: &str) -> usize {
+/// The length of the `user:password@` that starts an authority, or zero. `has_rest` says whether a path,
+/// a query or a fragment follows.
+fn userinfo_length(authority: &str, has_rest: bool) -> usize {
     let Some(at) = memchr::memrchr(b'@', authority.as_bytes()) else { return 0 };
-    let user = &authority[..length_until(&authority[..at], |c| c == ':')];
-    let mut brackets = Brackets::default();
-    let mut is_plausible =
-        |c| is_host_character(c) || "@+~!$&'*=()".contains(c) && !brackets.is_stray(c);
-    let name = &user[..length_until(user, |c| !is_plausible(c))];
-    if name.len() < user.len() && name.contains('.') { 0 } else { at + 1 }
+    let (first, after) = authority[..at].split_at(authority_length(&authority[..at]));
+    let (name, port) = first.split_once(':').unwrap_or((first, ""));
+    let could_be_a_host = name.contains('.') && port.bytes().all(|byte| byte.is_ascii_digit());
+    let is_prose = match after.chars().next() {
+        Some('\\' | ')' | ']' | '}') => true,
+        // As in `https://a.example,me@b.example`: a link, and then an email address.
+        Some(',' | '|' | '\u{80}'..) => !has_rest && !after.contains(':'),
+        _ => false,
+    };
+    if could_be_a_host && is_prose { 0 } else { at + 1 }
 }
 
 /// The length of the host and port that start `text`.
