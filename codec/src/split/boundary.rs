@@ -71,8 +71,8 @@ fn may_be_unfinished(bytes: &[u8], stop: Stop) -> bool {
 /// document.
 fn scan_item(mut resync: Resync, bytes: &[u8], fault: usize, ended: bool) -> Option<usize> {
     let (lexer, mut scanned) = (Lexer::multiline(bytes), 0);
-    // A fragment that is no object may have taken the next item's brace for part of a string.
-    let fault = if bytes[0] == b'{' { fault } else { 0 };
+    // A string that lost its closing quote ends just inside the next item, past that one's brace.
+    let fault = memchr::memrchr(b'{', &bytes[..fault]).unwrap_or(fault);
     for brace in memchr::memchr_iter(b'{', &bytes[fault..]).map(|brace| fault + brace) {
         if let Some(length) = resync.scan(&bytes[scanned..=brace]) {
             return Some(scanned + length);
