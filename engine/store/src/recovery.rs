@@ -61,9 +61,9 @@ impl Recovered {
         let (mut draft, mut unsaved, mut quarantine_bytes) = (Draft::new(0), Vec::new(), 0);
         for segment in survey.segments() {
             draft = survey.entries(&segment, None)?;
-            for &entry in draft.entries.iter() {
-                let shard = entry.name.slot().shard(shards.len());
-                shards[shard].apply(entry);
+            let count = shards.len();
+            for (number, shard) in shards.iter_mut().enumerate() {
+                shard.apply(&draft.entries, |entry| entry.name.slot().shard(count) == number);
             }
             quarantine_bytes += draft.quarantine_bytes;
             if !draft.is_saved() && segment.end < survey.committed {

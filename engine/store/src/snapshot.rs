@@ -67,10 +67,7 @@ impl Snapshot {
         let (mut index, quarantine) = (Index::new(), wanted(Kind::Quarantined));
         for segment in self.0.segments() {
             let entries = self.0.entries(&segment, None)?.entries;
-            entries
-                .iter()
-                .filter(|it| it.kind().is_quarantine() == quarantine)
-                .for_each(|&it| index.apply(it));
+            index.apply(&entries, |entry| entry.kind().is_quarantine() == quarantine);
         }
         let current = index.into_entries().filter(|entry| wanted(entry.kind()));
         let mut addresses: Vec<_> = current.filter_map(|entry| entry.place().address()).collect();

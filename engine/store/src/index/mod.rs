@@ -92,7 +92,9 @@ impl Entry {
 pub(crate) struct Blocks(Vec<Vec<Entry>>);
 
 impl Blocks {
-    const ENTRIES: usize = 1 << 12;
+    /// mimalloc packs blocks of 16 KiB tightly. It gives one of 128 KiB half as much again, and under
+    /// huge pages that slack is resident.
+    const ENTRIES: usize = 512;
 
     #[inline]
     fn get(&self, position: u32) -> &Entry {
@@ -173,13 +175,19 @@ impl Index {
         position
     }
 
-    /// Adds an entry, in place of any that has its name.
-    #[inline]
-    pub fn apply(&mut self, entry: Entry) {
-        let earlier = self.candidates(entry.name).find(|(_, other)| other.name == entry.name);
-        match earlier.map(|(position, _)| position) {
-            Some(position) => *self.get_mut(position) = entry,
-            None => _ = self.insert(entry),
+    /// Adds those of `entries` that are `wanted`, each in place of any that has its name.
+    pub fn apply(&mut self, entries: &Blocks, wanted: impl Fn(&Entry) -> bool) {
+        for block in &entries.0 {
+            let block = || block.iter().filter(|entry| wanted(entry));
+            self.warm(block().map(|entry| entry.name));
+            for &entry in block() {
+                let earlier =
+                    self.candidates(entry.name).find(|(_, other)| other.name == entry.name);
+                match earlier.map(|(position, _)| position) {
+                    Some(position) => *self.get_mut(position) = entry,
+                    None => _ = self.insert(entry),
+                }
+            }
         }
     }
 

@@ -1,16 +1,15 @@
 //! A hash table of positions, in which a look-up and an insertion touch one cache line.
 //!
 //! A general table keeps its tags apart from its values. That doubles the cache misses, which are
-//! nearly all that a new ID costs, and it can only double in size, which wastes memory.
+//! nearly all that a new ID costs, and it can only double in size, which wastes memory. This one
+//! grows by half, in pages that it keeps, so growing leaves no garbage.
 
 use wide::u8x16;
 
 const GROUP_ENTRIES: usize = 12;
 /// A table grows when its groups hold this many on average.
 const GROUP_LOAD_MAX: usize = 10;
-/// Growing reads every entry again, so a table that is in real use skips the sizes between these.
-const SMALL_GROUPS: usize = 4;
-const LARGE_GROUPS_MIN: usize = 160;
+const PAGE_GROUPS: usize = 64;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
@@ -36,7 +35,7 @@ impl Group {
 /// What does not fit its own group goes to the next. Nothing is removed.
 #[derive(Default)]
 pub(super) struct Table {
-    groups: Box<[Group]>,
+    pages: Vec<Box<[Group; PAGE_GROUPS]>>,
     len: usize,
 }
 
@@ -47,42 +46,52 @@ fn tag(hash: u64) -> u8 {
 
 impl Table {
     #[inline]
-    fn home(&self, hash: u64) -> usize {
-        ((u64::from((hash >> 8) as u32) * self.groups.len() as u64) >> 32) as usize
+    fn groups(&self) -> usize {
+        self.pages.len() * PAGE_GROUPS
     }
 
     #[inline]
-    fn after(&self, group: usize) -> usize {
-        if group + 1 == self.groups.len() { 0 } else { group + 1 }
+    fn group(&self, at: usize) -> Option<&Group> {
+        Some(&self.pages.get(at / PAGE_GROUPS)?[at % PAGE_GROUPS])
+    }
+
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        ((u64::from((hash >> 8) as u32) * self.groups() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn after(&self, at: usize) -> usize {
+        if at + 1 == self.groups() { 0 } else { at + 1 }
     }
 
     /// Reads from the group of `hash`, which brings it into the cache.
     #[inline]
     pub fn touch(&self, hash: u64) -> u8 {
-        self.groups.get(self.home(hash)).map_or(0, |group| group.tags[0])
+        self.group(self.home(hash)).map_or(0, |group| group.tags[0])
     }
 
     /// Every position that was inserted with `hash`, and now and then another.
     #[inline]
     pub fn find(&self, hash: u64) -> impl Iterator<Item = u32> {
         let mut at = self.home(hash);
-        let mut matches = self.groups.get(at).map_or(0, |group| group.matches(tag(hash)));
+        let mut matches = self.group(at).map_or(0, |group| group.matches(tag(hash)));
         std::iter::from_fn(move || {
             while matches == 0 {
-                self.groups.get(at).filter(|group| group.len() == GROUP_ENTRIES)?;
+                self.group(at).filter(|group| group.len() == GROUP_ENTRIES)?;
                 at = self.after(at);
-                matches = self.groups[at].matches(tag(hash));
+                matches = self.group(at)?.matches(tag(hash));
             }
             let entry = matches.trailing_zeros() as usize;
             matches &= matches - 1;
-            Some(self.groups[at].positions[entry])
+            Some(self.group(at)?.positions[entry])
         })
     }
 
     /// Adds a position. `hash_of` gives the hashes of the others, should the table grow.
     #[inline]
     pub fn insert(&mut self, hash: u64, position: u32, hash_of: impl Fn(u32) -> u64) {
-        if self.len == self.groups.len() * GROUP_LOAD_MAX {
+        if self.len == self.groups() * GROUP_LOAD_MAX {
             self.grow(hash_of);
         }
         self.place(hash, position);
@@ -92,10 +101,10 @@ impl Table {
     #[inline]
     fn place(&mut self, hash: u64, position: u32) {
         let mut at = self.home(hash);
-        while self.groups[at].len() == GROUP_ENTRIES {
+        while self.group(at).is_some_and(|group| group.len() == GROUP_ENTRIES) {
             at = self.after(at);
         }
-        let group = &mut self.groups[at];
+        let group = &mut self.pages[at / PAGE_GROUPS][at % PAGE_GROUPS];
         let entry = group.len();
         (group.tags[entry], group.positions[entry]) = (tag(hash), position);
         group.tags[15] += 1;
@@ -103,16 +112,20 @@ impl Table {
 
     #[cold]
     fn grow(&mut self, hash_of: impl Fn(u32) -> u64) {
-        let count = match self.groups.len() {
-            0 => SMALL_GROUPS,
-            count => (count * 3 / 2).max(LARGE_GROUPS_MIN),
+        let mut positions = Vec::with_capacity(self.len);
+        for group in self.pages.iter_mut().flat_map(|page| page.iter_mut()) {
+            positions.extend_from_slice(&group.positions[..group.len()]);
+            *group = Group::default();
+        }
+        let pages = match self.pages.len() {
+            0 => 1,
+            // Growing reads every entry again, and small tables cost little, so they grow faster.
+            pages => (pages * 3 / 2).max(pages + 2),
         };
-        let old = std::mem::replace(&mut self.groups, vec![Group::default(); count].into());
-        let positions: Vec<_> =
-            old.iter().flat_map(|group| &group.positions[..group.len()]).collect();
+        self.pages.resize_with(pages, || Box::new([Group::default(); PAGE_GROUPS]));
         // In a loop of their own, the hashes' cache misses overlap.
-        let hashes: Vec<_> = positions.iter().map(|&&position| hash_of(position)).collect();
-        hashes.into_iter().zip(positions).for_each(|(hash, &position)| self.place(hash, position));
+        let hashes: Vec<_> = positions.iter().map(|&position| hash_of(position)).collect();
+        hashes.into_iter().zip(positions).for_each(|(hash, position)| self.place(hash, position));
     }
 }
 
