@@ -114,6 +114,15 @@ fn junk_costs_only_its_own_line() {
 }
 
 #[test]
+fn a_title_above_an_array_costs_only_itself() {
+    let input = format!("Export\n[]\n[\n{},\n{}\n]\nThe end", line("a"), line("b"));
+    assert_reads(
+        input,
+        &[(1, "invalid_json"), (2, "wrong_type"), (4, "a"), (5, "b"), (7, "invalid_json")],
+    );
+}
+
+#[test]
 fn a_broken_pretty_document_is_one_refusal() {
     for (from, to, category) in [
         ("\"d\"", "d", "invalid_json"),

@@ -4,6 +4,7 @@
 //! first two are cut wherever two records surely meet, without being read. An array has no such
 //! place, so the splitter finds each of its items.
 
+mod array;
 mod boundary;
 
 pub(crate) use boundary::{
@@ -11,7 +12,8 @@ pub(crate) use boundary::{
 };
 
 use crate::refusal::ExcerptBuilder;
-use crate::{Category, Excerpt, Refusal, Span};
+use crate::{Excerpt, Refusal, Span};
+use array::{Expect, opens_array};
 use boundary::{Resync, last_sure_cut};
 use bytes::Bytes;
 use std::sync::Arc;
@@ -72,20 +74,14 @@ pub enum Supply {
     Ended,
 }
 
+/// An array is still read as one below this many lines of something else.
+const STRAYS_MAX: u8 = 16;
+
 enum State {
-    /// At the start, or after an array.
-    Undecided,
+    /// At the start or after an array, and past this many records that are no objects, such as a title.
+    Undecided(u8),
     Records,
     Array(Expect),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Expect {
-    ItemOrClose,
-    Item,
-    CommaOrClose,
-    /// After a broken item, which may have taken the punctuation with it.
-    Anything,
 }
 
 /// A record past the size limit, which is dropped as it is read.
@@ -117,7 +113,7 @@ struct Pass<'a> {
 impl Splitter {
     /// A splitter that holds no record longer than `bytes_max`.
     pub fn new(bytes_max: usize) -> Self {
-        let state = State::Undecided;
+        let state = State::Undecided(0);
         Self { bytes_max, line: 1, state, oversized: None, punctuation_refused: false }
     }
 
@@ -144,10 +140,13 @@ impl Splitter {
         let (start, _) = skip_gap(pass.bytes, pass.at);
         let Some(&first) = pass.bytes.get(start) else { return self.run_out(pass) };
         match self.state {
-            State::Undecided if first == b'[' && opens_array(pass, start)? => {
+            State::Undecided(strays) if first == b'[' && opens_array(pass, start, strays)? => {
                 self.punctuation(pass, start, State::Array(Expect::ItemOrClose));
             }
-            State::Undecided => self.state = State::Records,
+            State::Undecided(strays) if first != b'{' && strays < STRAYS_MAX => {
+                return self.stray(pass, start, strays);
+            }
+            State::Undecided(_) => self.state = State::Records,
             State::Records => return self.records(pass, start),
             State::Array(expect) => return self.array(pass, start, expect),
         }
@@ -164,6 +163,15 @@ impl Splitter {
             self.refuse_punctuation(pass, "the array has no closing `]`; was the file cut short?");
         }
         None
+    }
+
+    fn stray(&mut self, pass: &mut Pass, start: usize, before: u8) -> Option<()> {
+        let Some(boundary) = record_end(pass.bytes, start, Context::Top, pass.supply) else {
+            return self.wait_for_record(pass, start, Context::Top);
+        };
+        self.emit(pass, boundary.end, Form::Records);
+        self.state = State::Undecided(before + 1);
+        Some(())
     }
 
     fn records(&mut self, pass: &mut Pass, start: usize) -> Option<()> {
@@ -185,42 +193,6 @@ impl Splitter {
             self.emit(pass, end, Form::Records);
         }
         self.wait_for_record(pass, next, Context::Top)
-    }
-
-    fn array(&mut self, pass: &mut Pass, start: usize, expect: Expect) -> Option<()> {
-        let (fault, state) = match (pass.bytes[start], expect) {
-            (b']', _) if !closes_array(pass, start)? => {
-                return self.item(pass, start, Expect::Anything);
-            }
-            (b']', Expect::Item) => {
-                (Some("the array ends with a comma; remove it"), State::Undecided)
-            }
-            (b']', _) => (None, State::Undecided),
-            (b',', Expect::CommaOrClose | Expect::Anything) => (None, State::Array(Expect::Item)),
-            (b',', _) => {
-                (Some("the array has a comma too many; remove it"), State::Array(Expect::Item))
-            }
-            _ => return self.item(pass, start, expect),
-        };
-        self.punctuation(pass, start, state);
-        if let Some(fault) = fault {
-            self.refuse_punctuation(pass, fault);
-        }
-        Some(())
-    }
-
-    fn item(&mut self, pass: &mut Pass, start: usize, expect: Expect) -> Option<()> {
-        let Some(boundary) = record_end(pass.bytes, start, Context::Array, pass.supply) else {
-            return self.wait_for_record(pass, start, Context::Array);
-        };
-        self.advance(pass, start);
-        if expect == Expect::CommaOrClose {
-            self.refuse_punctuation(pass, "the array lacks a comma before this item; add one");
-        }
-        self.emit(pass, boundary.end, Form::Record { sound: boundary.sound });
-        self.state =
-            State::Array(if boundary.sound { Expect::CommaOrClose } else { Expect::Anything });
-        Some(())
     }
 
     /// Waits for the rest of the record at `start`, unless it is already too large.
@@ -256,17 +228,6 @@ impl Splitter {
         Some(())
     }
 
-    fn punctuation(&mut self, pass: &mut Pass, at: usize, state: State) {
-        self.advance(pass, at + 1);
-        self.state = state;
-    }
-
-    fn refuse_punctuation(&mut self, pass: &mut Pass, message: &str) {
-        if !std::mem::replace(&mut self.punctuation_refused, true) {
-            refuse(pass, self.line, Refusal::new(Category::InvalidJson, "$", message), None);
-        }
-    }
-
     fn emit(&mut self, pass: &mut Pass, end: usize, form: Form) {
         let span = Span::new(pass.at, end);
         pass.parts.push(Part { file: pass.file, line: self.line, span, form });
@@ -282,29 +243,4 @@ impl Splitter {
 fn refuse(pass: &mut Pass, line: u64, refusal: Refusal, excerpt: Option<Excerpt>) {
     let form = Form::Refused(Box::new((refusal, excerpt)));
     pass.parts.push(Part { file: pass.file, line, span: Span::default(), form });
-}
-
-/// Whether the `[` at `start` opens an array of documents, and is not just the start of a bad line
-/// above NDJSON. `None` if more input is needed to tell.
-fn opens_array(pass: &Pass, start: usize) -> Option<bool> {
-    const LOOKAHEAD_BYTES: usize = 4096;
-    let ahead = &pass.bytes[start + 1..pass.bytes.len().min(start + 1 + LOOKAHEAD_BYTES)];
-    let (first, lines) = skip_gap(ahead, 0);
-    if lines > 0 || matches!(ahead.get(first), Some(b'{' | b']')) {
-        return Some(true);
-    }
-    let Some(newline) = memchr::memchr(b'\n', ahead) else {
-        return (ahead.len() == LOOKAHEAD_BYTES || pass.supply == Supply::Ended).then_some(true);
-    };
-    let line = trim_end(&ahead[..newline]);
-    Some(line.ends_with(b",") || memchr::memmem::find(line, b"{\"").is_some())
-}
-
-/// Whether the `]` at `at` ends the array, and is not a fragment of a broken item. `None` if more input
-/// is needed to tell.
-fn closes_array(pass: &Pass, at: usize) -> Option<bool> {
-    match pass.bytes.get(at + 1) {
-        Some(next) => Some(!b",}]\"".contains(next)),
-        None => (pass.supply == Supply::Ended).then_some(true),
-    }
 }
