@@ -2,6 +2,7 @@
 
 mod conformance;
 mod durability;
+mod formats;
 mod ingest;
 mod inputs;
 mod mutation;
