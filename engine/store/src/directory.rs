@@ -112,20 +112,27 @@ impl Handle {
         self.check("measure", self.file.length())
     }
 
-    /// Reads bytes that must be there.
-    pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
-        let mut bytes = vec![0; length];
-        match self.file.read_at(&mut bytes, offset) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                Err(self.damage(offset, "the file is too short"))
+    /// Reads `length` bytes, or fewer if the file ends first. A writer shortens a segment when it
+    /// stops, so a reader beside it cannot rely on a length that it measured earlier.
+    pub fn read_up_to(&self, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
+        let length = self.length()?.saturating_sub(offset).min(length as u64) as usize;
+        let (mut bytes, mut filled) = (vec![0; length], 0);
+        while filled < length {
+            match self
+                .check("read", self.file.read_at(&mut bytes[filled..], offset + filled as u64))?
+            {
+                0 => break,
+                count => filled += count,
             }
-            result => self.check("read", result).map(|()| bytes),
         }
+        bytes.truncate(filled);
+        Ok(bytes)
     }
 
-    /// Reads the start of the file: `length_max` bytes, or all that there is.
-    pub fn read_start(&self, length_max: usize) -> Result<Vec<u8>, Error> {
-        self.read(0, self.length()?.min(length_max as u64) as usize)
+    /// Reads bytes that must be there.
+    pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
+        let bytes = Some(self.read_up_to(offset, length)?).filter(|bytes| bytes.len() == length);
+        bytes.ok_or_else(|| self.damage(offset, "the file is too short"))
     }
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<(), Error> {

@@ -42,8 +42,8 @@ pub trait Disk: Send + Sync {
 pub trait File: Send + Sync {
     /// Its length in bytes.
     fn length(&self) -> io::Result<u64>;
-    /// Fills `buffer` from `offset`.
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Reads into `buffer` from `offset`, and returns how much. Zero means that the file ends there.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     /// Writes all of `bytes` at `offset`.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     /// Reserves blank space, up to `length` in all.
@@ -114,8 +114,8 @@ impl File for fs::File {
         Ok(self.metadata()?.len())
     }
 
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.read_exact_at(buffer, offset)
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        FileExt::read_at(self, buffer, offset)
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {

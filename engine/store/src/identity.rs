@@ -65,7 +65,7 @@ impl Identity {
                 false => directory.damage(FILE, 0, "the file is missing"),
             });
         };
-        let bytes = file.read_start(1 << 16)?;
+        let bytes = file.read_up_to(0, 1 << 16)?;
         let (secrets, length) = Secrets::unseal(&bytes, &file, 0)?;
         if length != bytes.len() {
             return Err(file.damage(length as u64, "the file is too long"));

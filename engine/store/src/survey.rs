@@ -99,12 +99,10 @@ impl Survey {
         let mut torn = file.start.max(self.committed)..file.end;
         while !torn.is_empty() {
             let segment = self.log.directory.open(&segment_name(file.start), Access::Read)?;
-            // A writer that has stopped since the survey has given its reserved space back.
-            let end = torn.end.min(file.start + segment.length()?).max(torn.start);
-            let start = end.saturating_sub(STEP_BYTES).max(torn.start);
-            let bytes = segment.read(start - file.start, (end - start) as usize)?;
+            let start = torn.end.saturating_sub(STEP_BYTES).max(torn.start);
+            let bytes = segment.read_up_to(start - file.start, (torn.end - start) as usize)?;
             if let Some(last) = bytes.chunks(BLOCK).rposition(|block| !is_blank(block)) {
-                return Ok(torn.start..end.min(start + ((last + 1) * BLOCK) as u64));
+                return Ok(torn.start..torn.end.min(start + ((last + 1) * BLOCK) as u64));
             }
             torn.end = start;
         }

@@ -135,7 +135,7 @@ impl Checkpoint {
     pub fn open(directory: &Directory, store: u64, start: u64) -> Result<Option<Self>, Error> {
         let Some(file) = directory.find(&Self::name(start))? else { return Ok(None) };
         let (summary, summary_bytes) =
-            Summary::unseal(&file.read_start(8 * Slot::COUNT)?, &file, 0)?;
+            Summary::unseal(&file.read_up_to(0, 8 * Slot::COUNT)?, &file, 0)?;
         if (summary.store, summary.start, summary.section_ends.len()) != (store, start, Slot::COUNT)
         {
             return Err(file.damage(0, "it belongs to another segment or store"));

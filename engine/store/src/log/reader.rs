@@ -110,10 +110,9 @@ impl Reader {
     fn fetch(&mut self, address: u64, length: usize) -> Result<Bytes, Error> {
         let (start, window) = &self.window;
         if address < *start || address + length as u64 > start + window.len() as u64 {
-            let wanted = length.max(self.ahead) as u64;
+            let length = length.max(self.ahead);
             let (segment, offset) = self.locate(address)?;
-            let length = wanted.min(segment.end.saturating_sub(address)) as usize;
-            self.window = (address, segment.file.read(offset, length)?.into());
+            self.window = (address, segment.file.read_up_to(offset, length)?.into());
         }
         let (from, window) = ((address - self.window.0) as usize, &self.window.1);
         Ok(window.slice(from..window.len().min(from + length)))

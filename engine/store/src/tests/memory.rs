@@ -168,12 +168,12 @@ impl File for MemoryFile {
         Ok(self.0.state().contents[self.1].written.len() as u64)
     }
 
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let state = self.0.state();
-        let bytes =
-            state.contents[self.1].written.get(offset as usize..offset as usize + buffer.len());
-        buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
-        Ok(())
+        io::Read::read(
+            &mut state.contents[self.1].written.get(offset as usize..).unwrap_or_default(),
+            buffer,
+        )
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {

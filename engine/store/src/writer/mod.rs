@@ -12,6 +12,7 @@
 
 mod commit;
 mod feed;
+mod ledger;
 mod place;
 mod read_ahead;
 mod shard;

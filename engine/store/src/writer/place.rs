@@ -1,7 +1,8 @@
 //! Giving each record that is to be written its address, and starting the write of its frame.
 
 use super::commit::Written;
-use super::shard::{Predecessor, Verdict, Write};
+use super::ledger::{Predecessor, Write};
+use super::shard::Verdict;
 use super::{BATCHES_MAX, Flight, Shared, Submission};
 use crate::directory::Handle;
 use crate::index::Draft;
