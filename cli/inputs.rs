@@ -17,6 +17,7 @@ use walkdir::WalkDir;
 const STANDARD_INPUT: &str = "-";
 const EXTENSIONS: [&str; 3] = [".json", ".jsonl", ".ndjson"];
 const COMPRESSED: [&str; 3] = [".gz", ".zst", ".zstd"];
+const ARCHIVES: [&str; 7] = [".tar", ".tgz", ".zip", ".7z", ".xz", ".bz2", ".lz4"];
 
 /// Files that are known to exist, in the order that they will be read.
 pub struct Inputs {
@@ -40,6 +41,10 @@ impl Inputs {
     }
 
     fn add(&mut self, path: &Path) -> anyhow::Result<()> {
+        let name = path.to_string_lossy().to_lowercase();
+        if ARCHIVES.iter().any(|suffix| without_compression(&name).ends_with(suffix)) {
+            bail!("{} is neither plain, gzip nor Zstandard JSON; unpack it first", path.display());
+        }
         let metadata = match path.as_os_str() == STANDARD_INPUT {
             true => open(path).and_then(|file| file.metadata()),
             false => path.metadata(),
@@ -51,19 +56,18 @@ impl Inputs {
         Ok(())
     }
 
-    /// Adds the JSON files of a folder and those below it, by name. Hidden ones are left out.
+    /// Adds the JSON files of a folder and those below it, by name. Hidden ones are left out, and
+    /// links to folders are not followed.
     fn add_folder(&mut self, folder: &Path) -> anyhow::Result<()> {
         let (before, mut skipped) = (self.paths.len(), Vec::new());
-        let walk = WalkDir::new(folder).follow_links(true).min_depth(1).sort_by_file_name();
+        let walk = WalkDir::new(folder).min_depth(1).sort_by_file_name();
         for entry in
             walk.into_iter().filter_entry(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))
         {
             let entry = entry.with_context(|| format!("cannot read {}", folder.display()))?;
             let name = entry.file_name().to_string_lossy().to_lowercase();
-            let name =
-                COMPRESSED.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
-            if entry.file_type().is_file() && EXTENSIONS.iter().any(|suffix| name.ends_with(suffix))
-            {
+            let name = without_compression(&name);
+            if EXTENSIONS.iter().any(|suffix| name.ends_with(suffix)) && !entry.path().is_dir() {
                 self.add(entry.path())?;
             } else if !entry.file_type().is_dir() {
                 skipped.push(entry.into_path());
@@ -95,6 +99,10 @@ impl Inputs {
     ) -> Status {
         let (mut reader, mut status) = (Reader::new(limits, sink), Status::Done);
         for path in &self.paths {
+            // Even opening a pipe may wait, so what has been read goes ahead.
+            if !path.is_file() && reader.flush().is_err() {
+                return Status::Failed;
+            }
             let name = path.to_string_lossy();
             let result = open(path).map_err(ReadError::from).and_then(|file| {
                 let is_file = file.metadata()?.is_file();
@@ -120,6 +128,10 @@ impl Inputs {
         }
         reader.flush().map_or(Status::Failed, |()| status)
     }
+}
+
+fn without_compression(name: &str) -> &str {
+    COMPRESSED.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
 }
 
 fn open(path: &Path) -> io::Result<File> {

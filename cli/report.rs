@@ -156,7 +156,11 @@ impl Report {
                 "document",
                 "reached a transform's limits, so some links may not be extracted",
             ),
-            (refused, "derived document", "went to quarantine"),
+            (
+                refused,
+                "derived document",
+                "went to quarantine; `starplane quarantine list` says why",
+            ),
             (failed, "transform run", "crashed, which is a bug in starplane"),
         ] {
             if count > 0 {

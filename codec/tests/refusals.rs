@@ -38,7 +38,7 @@ fn each_fault_has_its_category_its_path_and_a_fix() {
         (r#"schema_version":"0.9.0"#, r#"schemaVersion":"0.10.1"#, "unsupported_spec_version", "$.schemaVersion", "flat StarIntel 0.10"),
         (r#""A""#, r#""A","\u0066name":"B""#, "duplicate_key", "$.data.fname", "keep one"),
         ("{", r#"{"extensions":{"a":[{"é":1,"\u00e9":2}]},"#, "duplicate_key", r#"$.extensions.a[0]["é"]"#, "keep one"),
-        (r#""A""#, "NaN", "invalid_json", "$.data.fname", "column 42; write null"),
+        (r#""A""#, "NaN", "invalid_json", "$.data.fname", "column 42; leave the field out"),
         (r#""A""#, r#""\ud83d""#, "invalid_json", "$.data.fname", "surrogate"),
         (r#""A""#, "\n\n tru\ne", "invalid_json", "$.data.fname", "line 3, column 2"),
         (r#""evidence":[]}"#, r#""evidence":["#, "invalid_json", "$.evidence[0]", "cut short"),

@@ -173,6 +173,16 @@ fn the_store_is_its_owners_alone() {
 }
 
 #[test]
+fn a_new_store_never_overwrites_a_users_file() {
+    for name in ["commit", "identity"] {
+        let folder = Folder::with("");
+        folder.write(name, "my notes");
+        assert_eq!(folder.run("ingest --data . in").status, 2);
+        assert_eq!(std::fs::read(folder.path(name)).unwrap(), b"my notes");
+    }
+}
+
+#[test]
 fn a_closed_pipe_neither_crashes_a_command_nor_cuts_an_ingest_short() {
     let junk = (0..5000).map(|n| format!("junk {n}"));
     let folder = Folder::with(ndjson(junk.chain(starplane_bench::research(1).take(1000))));

@@ -60,6 +60,7 @@ fn a_folder_is_read_in_order_of_name_and_says_what_it_passed_over() {
     folder.write("db/a.json", format!("{a:#}"));
     folder.write("db/README.md", "not a document");
     folder.write("db/.git/config.json", "not a document");
+    folder.shell("ln -s gone db/.#a.json");
     let ran = folder.run("ingest --json db");
     assert_eq!(ran.counts(), json!({ "read": 4, "accepted": 3, "rejected": 1 }));
     assert_eq!(json_lines(&ran.out)[0]["file"], "db/b/1.jsonl");
@@ -76,6 +77,20 @@ fn a_missing_file_stops_the_command_before_it_stores_anything() {
     let ran = folder.run("ingest in missing.json");
     assert!(ran.status == 2 && ran.err.contains("cannot read missing.json"), "{ran:?}");
     assert!(!folder.path("starplane-data").exists());
+}
+
+#[test]
+fn an_archive_of_another_kind_is_refused_whole() {
+    let ran = Folder::with(ndjson(documents()))
+        .shell("tar czf in.tar.gz in && $starplane ingest in.tar.gz");
+    assert!(ran.status == 2 && ran.err.contains("unpack it first"), "{ran:?}");
+}
+
+#[test]
+fn a_file_is_committed_while_a_pipe_after_it_waits_for_its_writer() {
+    let script = "mkfifo pipe && { $starplane ingest in pipe & }
+        for _ in $(seq 600); do $starplane get m2 && break; sleep 0.1; done; : >pipe; wait";
+    assert!(Folder::with(ndjson(documents())).shell(script).out.starts_with('{'));
 }
 
 #[test]

@@ -43,7 +43,9 @@ pub(super) fn recognise(contract: &Contract, json: &[u8]) -> Option<Refusal> {
             return unsupported("$.schemaVersion", message);
         }
         _ if field("schema_version").is_some() => {
-            let message = format!("only StarIntel {version} is read; send \"{version}\" documents");
+            let message = format!(
+                "only StarIntel {version} is read; if this is one, write the string \"{version}\""
+            );
             return unsupported("$.schema_version", message);
         }
         _ if text("version").is_some_and(|found| found.starts_with("0."))

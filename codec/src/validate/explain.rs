@@ -40,7 +40,7 @@ fn syntax(json: &[u8], at: usize, expected: Syntax, line: u64) -> String {
         (Syntax::Value, _)
             if json[at..].starts_with(b"NaN") || json[at..].starts_with(b"Infinity") =>
         {
-            ("a number that JSON lacks", "write null, or leave the field out")
+            ("a number that JSON lacks", "leave the field out")
         }
         (Syntax::Value | Syntax::End, _) if json[0] != b'{' => {
             ("text that is not JSON", "each record must be one JSON object")
@@ -85,6 +85,10 @@ pub(super) fn breach(contract: &Contract, json: &[u8], stop: Stop) -> Refusal {
         Why::Broke(_) if stop.at() == 0 && token[0] == b'[' => (
             Category::WrongType,
             "this is an array, not a document; give an array of documents a file of its own".into(),
+        ),
+        Why::Broke(_) if stop.at() == 0 && token.starts_with(b"\"{") => (
+            Category::WrongType,
+            "this is a string that holds JSON; encode the document only once".into(),
         ),
         Why::Broke(rule) => broken(contract, contract.rule(rule), token),
         Why::Undeclared(shape) => {
@@ -158,7 +162,8 @@ fn broken(contract: &Contract, rule: &Rule, token: &[u8]) -> (Category, String) 
         (b'n', ..) => (Category::WrongType, "null"),
         _ => (Category::WrongType, "a number"),
     };
-    (category, format!("this is {found}; write {wanted}"))
+    let otherwise = if token == b"null" { ", or leave out an optional field" } else { "" };
+    (category, format!("this is {found}; write {wanted}{otherwise}"))
 }
 
 /// What a rule allows, to follow "write".

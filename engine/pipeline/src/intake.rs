@@ -58,7 +58,7 @@ fn take_in(plan: &Plan, store: &Store, validator: &mut Validator, mut work: Work
             Err(refusal) => {
                 let whole =
                     || (!sent.is_empty()).then(|| Content::Whole(sent.of(&chunk.bytes).into()));
-                let content = excerpt.map(Content::Excerpt).or_else(whole);
+                let content = excerpt.map(Content::from).or_else(whole);
                 let in_batch =
                     content.map(|content| batch.quarantine(content, &refusal, origin)).is_some();
                 let file = chunk.files[file as usize].clone();

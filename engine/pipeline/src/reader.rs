@@ -82,9 +82,6 @@ impl<S: FnMut(Chunk) -> Result<(), Stopped>> Reader<S> {
         input: impl Read,
         is_ready: impl Fn() -> bool,
     ) -> Result<(), ReadError> {
-        if !is_ready() {
-            self.flush()?;
-        }
         let (mut input, mut splitter) = (text_of(input)?, Splitter::new(self.limits.bytes_max));
         self.files.push(name.into());
         loop {
@@ -107,7 +104,8 @@ impl<S: FnMut(Chunk) -> Result<(), Stopped>> Reader<S> {
         }
     }
 
-    /// Passes on the whole records that have been read. Call it after the last input.
+    /// Passes on the whole records that have been read. Call it after the last input, and before one
+    /// that may keep the reader waiting.
     pub fn flush(&mut self) -> Result<(), Stopped> {
         if self.split == 0 && self.parts.is_empty() && self.filled < self.buffer.len() {
             return Ok(());

@@ -176,11 +176,15 @@ fn a_host_ends_at_what_no_host_can_hold() {
         ("https://a.example,me@b.example", "https://a.example/"),
         (r"https://a.example\@b.example/", "https://a.example/"),
         ("https://a.example:8080,next", "https://a.example:8080/"),
+        ("https://a.example・https://b.example", "https://a.example/ https://b.example/"),
         ("https://a.example日本語", "https://a.example/"),
     ]);
     assert_malformed(&[
         "https://www.evil[.]example/x",
         "https://evil(DOT)example",
+        "https://www.evil [.] example",
+        r"https://www.evil\.example",
+        "https://api.{env}.example",
         "http:///x",
         "https://*.a.example",
     ]);

@@ -27,6 +27,9 @@ pub enum Error {
     /// Nothing was ever stored here.
     #[error("there is no store in {}; check --data, or run `starplane ingest` first", .0.display())]
     Absent(PathBuf),
+    /// A new store would overwrite someone else's file.
+    #[error("{} is not starplane's, and a new store would overwrite it; choose another --data", .0.display())]
+    Occupied(PathBuf),
     /// A later release wrote this file.
     #[error(
         "{} has format version {version}, and this starplane reads up to {FORMAT_VERSION}; upgrade it",
@@ -65,6 +68,9 @@ fn advice(cause: &io::Error) -> &'static str {
         }
         io::ErrorKind::PermissionDenied => {
             "; run as the directory's owner, or choose another --data"
+        }
+        io::ErrorKind::AlreadyExists | io::ErrorKind::NotADirectory => {
+            "; --data must name a directory"
         }
         _ => "",
     }

@@ -19,6 +19,17 @@ pub enum Content {
     Excerpt(Excerpt),
 }
 
+impl From<Excerpt> for Content {
+    /// Under a low size limit, an excerpt may be all of its record.
+    fn from(excerpt: Excerpt) -> Self {
+        if excerpt.prefix.len() as u64 == excerpt.length {
+            Self::Whole(excerpt.prefix)
+        } else {
+            Self::Excerpt(excerpt)
+        }
+    }
+}
+
 /// A refused record, with where it came from and why it was refused.
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct Quarantined {

@@ -6,7 +6,7 @@ use crate::directory::{Directory, Handle};
 use crate::identity::Identity;
 use crate::index::{Checkpoint, Draft, Index};
 use crate::log::{self, Log, segment_name};
-use crate::mark::{Mark, MarkFile};
+use crate::mark::{self, Mark, MarkFile};
 use crate::survey::Survey;
 use crate::writer::Follower;
 use crate::{Access, Disk, Error};
@@ -108,10 +108,14 @@ impl Recovered {
 
 /// The identity comes last, so a directory without one never held a document.
 fn create(directory: &Directory) -> Result<Survey, Error> {
-    if Mark::load(directory).is_ok_and(|(mark, _)| mark.committed > 0) {
-        return Err(directory.damage(&segment_name(0), 0, "the file is missing or empty"));
+    match directory.find(mark::FILE)?.map(|file| (Mark::load(directory), file.path)) {
+        None => Mark::create(directory)?,
+        Some((Ok((mark, _)), _)) if mark.committed == 0 => {}
+        Some((Ok(_), _)) => {
+            return Err(directory.damage(&segment_name(0), 0, "the file is missing or empty"));
+        }
+        Some((Err(_), path)) => return Err(Error::Occupied(path)),
     }
-    Mark::create(directory)?;
     Identity::create(directory)?;
     Survey::take(directory)
 }

@@ -11,6 +11,8 @@ use std::sync::Arc;
 /// A batch is full at either of these.
 const DRAFT_BYTES: usize = 1 << 20;
 const RETRACTIONS: usize = 4096;
+/// This many unfinished runs are named in the log. The rest are only counted.
+const WARNINGS_MAX: u8 = 10;
 
 /// The record that a draft was made from.
 #[derive(Clone, Copy)]
@@ -36,6 +38,7 @@ pub(super) struct Deriver {
     causes: Vec<Cause>,
     retractions: Vec<Retraction>,
     done: Derivation,
+    warnings: u8,
 }
 
 /// Placeholders take no transforms, since which mention makes them may change.
@@ -52,7 +55,15 @@ impl Deriver {
     pub fn new(plan: Arc<Plan>) -> Self {
         let (validator, drafts, done) =
             (plan.validator(Limits::CEILING), Drafts::default(), Derivation::default());
-        Self { plan, validator, drafts, causes: Vec::new(), retractions: Vec::new(), done }
+        Self {
+            plan,
+            validator,
+            drafts,
+            causes: Vec::new(),
+            retractions: Vec::new(),
+            done,
+            warnings: 0,
+        }
     }
 
     /// Derives from a record, and retracts what followed only from the one that it replaces.
@@ -79,9 +90,11 @@ impl Deriver {
             let Report { limit, failed, .. } = binding.run(document, &mut self.drafts);
             self.done.truncated += u64::from(limit.is_some());
             self.done.failed += u64::from(failed);
-            if limit.is_some() || failed {
+            if (limit.is_some() || failed) && self.warnings < WARNINGS_MAX {
+                self.warnings += 1;
                 let (transform, id) = (binding.adapter.id(), document.id());
-                tracing::debug!(transform, ?id, ?limit, failed, "a transform did not finish");
+                let id = &id[..id.floor_char_boundary(200)];
+                tracing::warn!(transform, ?id, ?limit, failed, "a transform did not finish");
             }
         }
     }

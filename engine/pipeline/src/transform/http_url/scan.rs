@@ -9,8 +9,9 @@ use std::ops::Range;
 
 /// What platforms put at the end of a link that they have shortened.
 const ELLIPSIS: char = '…';
-/// What analysts put for a dot, so that a hostile link cannot be followed.
-const DEFANGED_DOTS: [&str; 5] = ["[.]", "(.)", "{.}", "[dot]", "(dot)"];
+/// What analysts put inside a hostile host, so that it cannot be followed.
+const DEFANGINGS: [&str; 10] =
+    ["[.", "(.)", "{.}", r"\.", "[:]", "[dot]", "(dot)", " [.]", " (.)", " [dot]"];
 
 /// Something that starts with `http://` or `https://`.
 pub(super) struct Candidate<'a> {
@@ -62,9 +63,6 @@ impl<'a> Candidate<'a> {
         let has_rest = has_rest(host_end);
         let stop = host_end + if has_rest { rest_length(&text[host_end..]) } else { 0 };
         let end = host + text[host..stop].trim_end_matches(is_prose_punctuation).len();
-        let is_defanged = |dot: &&str| {
-            text[stop..].get(..dot.len()).is_some_and(|it| it.eq_ignore_ascii_case(dot))
-        };
         Self {
             span: start..end,
             is_https: after_scheme - start == "https://".len(),
@@ -73,13 +71,22 @@ impl<'a> Candidate<'a> {
             rest: &text[host_end.min(end)..end],
             is_incomplete: match has_rest {
                 true => text[..end].ends_with(ELLIPSIS),
-                false => {
-                    text[stop..].starts_with(ELLIPSIS) || DEFANGED_DOTS.iter().any(is_defanged)
-                }
+                false => is_cut_host(text, stop),
             },
             is_open_ended: stop.max(region) == text.len(),
         }
     }
+}
+
+/// Whether a host that stops at `end` would have gone on, but for an ellipsis, a defanging or a template's
+/// variable.
+fn is_cut_host(text: &str, end: usize) -> bool {
+    let (host, after) = text.split_at(end);
+    let is_next =
+        |mark: &&str| after.get(..mark.len()).is_some_and(|it| it.eq_ignore_ascii_case(mark));
+    after.starts_with(ELLIPSIS)
+        || DEFANGINGS.iter().any(is_next)
+        || host.ends_with('.') && after.starts_with(['{', '$'])
 }
 
 /// The length of `text` before the first character that `ends` it, which is never a letter or digit of
@@ -137,9 +144,10 @@ fn end_before_unspaced_prose(host: &str) -> Option<usize> {
     }
     let label = host.trim_end_matches('.').rfind('.')? + 1;
     let end = label + host[label..].find(|c: char| !c.is_ascii())?;
-    let script = CodePointMapData::<Script>::new().get(host[end..].chars().next()?);
+    let next = host[end..].chars().next()?;
+    let script = CodePointMapData::<Script>::new().get(next);
     let unspaced = [Script::Han, Script::Hiragana, Script::Katakana, Script::Hangul, Script::Thai];
-    (end > label && unspaced.contains(&script)).then_some(end)
+    (end > label && (next == '・' || unspaced.contains(&script))).then_some(end)
 }
 
 /// The length of the path, query and fragment that start `text`.
