@@ -18,9 +18,11 @@ fn post(version: u64, user: &str, content: &str) -> Value {
 }
 
 fn start(directory: &TempDir, transforms: &[Definition]) -> Engine {
+    // Five executors share the CPUs at hand, so that there are several shards on any host.
+    let mut cores = CoreMap::for_host(None);
+    cores.data = cores.data.into_iter().cycle().take(5).collect();
     let (disk, clock) = (HostDisk::at(directory.path()), Arc::new(SystemClock));
-    let settings =
-        Settings { disk, clock, cores: CoreMap::for_host(None), store: Options::default() };
+    let settings = Settings { disk, clock, cores, store: Options::default() };
     Engine::start(Plan::link(DocumentLimits::default(), transforms).unwrap(), settings).unwrap()
 }
 

@@ -115,7 +115,11 @@ impl Handle {
     /// Reads `length` bytes, or fewer if the file ends first. A writer shortens a segment when it
     /// stops, so a reader beside it cannot rely on a length that it measured earlier.
     pub fn read_up_to(&self, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
-        let length = self.length()?.saturating_sub(offset).min(length as u64) as usize;
+        // A large length may come from a damaged header, so it is checked before it is allocated.
+        let length = match length {
+            ..0x10_0000 => length,
+            _ => self.length()?.saturating_sub(offset).min(length as u64) as usize,
+        };
         let (mut bytes, mut filled) = (vec![0; length], 0);
         while filled < length {
             match self

@@ -52,14 +52,17 @@ impl Log {
         addresses: &[Address],
         bytes_max: usize,
     ) -> Result<Vec<(Address, Record)>, Error> {
-        const NEAR: u64 = 16 << 10;
+        /// Copying this much more costs about as much as another system call.
+        const NEAR: u64 = 4 << 10;
         let (mut reader, mut records, mut bytes) = (self.reader(0), Vec::new(), 0);
+        let mut usual_bytes = BLOCK;
         for neighbours in addresses.chunk_by(|a, b| b.get() - a.get() < NEAR) {
             for &address in neighbours {
                 let span = neighbours[neighbours.len() - 1].get() - address.get();
-                reader.ahead = Reader::SEQUENTIAL.min(span as usize + BLOCK);
+                reader.ahead = Reader::SEQUENTIAL.min(span as usize + usual_bytes);
                 let record = reader.record(address)?;
                 bytes += record.body.len();
+                usual_bytes = OVERHEAD + bytes / (records.len() + 1) * 3 / 2;
                 // A copy lets the window go, which may be much larger.
                 records.push((
                     address,
