@@ -119,8 +119,8 @@ impl Data {
 
 #[derive(Args)]
 pub struct Input {
-    /// Files or folders of NDJSON, JSON arrays or pretty-printed documents: plain, .gz or .zst. `-` is
-    /// standard input
+    /// Files or folders of NDJSON, JSON arrays or pretty-printed documents: plain, .gz or .zst. `-`
+    /// is standard input
     #[arg(value_name = "FILE", required = true)]
     pub paths: Vec<PathBuf>,
     /// What the files hold
@@ -133,7 +133,6 @@ pub struct Input {
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum Format {
-    /// StarIntel 0.9.0 documents
     #[default]
     Starintel,
 }

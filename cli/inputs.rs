@@ -1,4 +1,5 @@
-//! The files that a command reads: finding them, and feeding them to a sink from a thread of its own.
+//! The files that a command reads: finding them, and feeding them to a sink from a thread of its
+//! own.
 
 use crate::Status;
 use crate::output::{complain, counted};

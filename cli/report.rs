@@ -149,7 +149,8 @@ impl Report {
             (
                 unkept,
                 "refused record",
-                "went unkept, as quarantine is full; run `starplane quarantine discard`, or raise --max-quarantine-size",
+                "went unkept, as quarantine is full; run `starplane quarantine discard`, \
+                 or raise --max-quarantine-size",
             ),
             (
                 truncated,

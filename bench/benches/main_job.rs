@@ -103,7 +103,8 @@ impl Arguments {
             fs::create_dir(&store)?;
             let files = [format!("if={}", input.display()), format!("of={}/copy", store.display())];
             let started = Instant::now();
-            // Direct I/O from huge pages is up to twice as fast, and starplane's allocator uses them.
+            // Direct I/O from huge pages is up to twice as fast, and starplane's allocator uses
+            // them.
             if Command::new("dd")
                 .env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
                 .args(files)

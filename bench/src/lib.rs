@@ -1,4 +1,5 @@
-//! Seeded workloads for the benchmarks and the tests. Every name, host and word in them is invented.
+//! Seeded workloads for the benchmarks and the tests. Every name, host and word in them is
+//! invented.
 //!
 //! The generators are frozen: published figures rest on them, so a new kind of input is a new
 //! generator.

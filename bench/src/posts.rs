@@ -10,8 +10,8 @@ const PLATFORMS: [&str; 4] = ["bluesky", "mastodon", "telegram", "discord"];
 /// A resent post is one of this many, picked evenly from all that came before.
 const RESENDABLE_MAX: usize = 100_000;
 
-/// An endless stream of posts with random IDs, in mixed key orders and escapes. 30% have a link, and
-/// 10% of the lines repeat an earlier one.
+/// An endless stream of posts with random IDs, in mixed key orders and escapes. 30% have a link,
+/// and 10% of the lines repeat an earlier one.
 pub fn posts(seed: u64) -> impl Iterator<Item = String> {
     let (mut rng, mut sent) = (Rng::with_seed(seed), Vec::new());
     std::iter::repeat_with(move || {

@@ -1,5 +1,5 @@
-//! Research documents of about 2.9 KB: many short fields, a mix of dtypes, and keys mostly sorted, so
-//! that `data` comes before `dtype`.
+//! Research documents of about 2.9 KB: many short fields, a mix of dtypes, and keys mostly sorted,
+//! so that `data` comes before `dtype`.
 
 use crate::value::{Order, Style, Value, object};
 use crate::words::{link, phrase, score, slug, time, word};
@@ -48,8 +48,17 @@ fn document(rng: &mut Rng) -> String {
         "tags": some(rng, 6, |rng| slug(rng, 1..=3)),
         "related_ids": some(rng, 3, reference),
         "sources": some(rng, 2, source),
-        "assessment": object! { "confidence": score(rng), "completeness": score(rng), "source_reliability": score(rng) },
-        "handling": object! { "handling": slug(rng, 2..=3), "pii": false, "sensitive": false, "visibility": "public" },
+        "assessment": object! {
+            "confidence": score(rng),
+            "completeness": score(rng),
+            "source_reliability": score(rng),
+        },
+        "handling": object! {
+            "handling": slug(rng, 2..=3),
+            "pii": false,
+            "sensitive": false,
+            "visibility": "public",
+        },
         "provenance": object! {
             "agent": slug(rng, 2..=4),
             "collector": slug(rng, 2..=4),
@@ -69,7 +78,12 @@ fn document(rng: &mut Rng) -> String {
         },
         "data": data,
     };
-    let workflow = object! { "max_depth": 4u32, "priority": score(rng), "queue": word(rng), "root_target_id": reference(rng) };
+    let workflow = object! {
+        "max_depth": 4u32,
+        "priority": score(rng),
+        "queue": word(rng),
+        "root_target_id": reference(rng),
+    };
     document.add(
         "workflow",
         if rng.bool() {
@@ -113,15 +127,26 @@ fn data(rng: &mut Rng) -> (&'static str, Value) {
         66..85 => ("target", target(rng)),
         85..95 => (
             "org",
-            object! { "name": phrase(rng, 2..=5), "org_type": phrase(rng, 1..=3), "website": link(rng) },
+            object! {
+                "name": phrase(rng, 2..=5),
+                "org_type": phrase(rng, 1..=3),
+                "website": link(rng),
+            },
         ),
         95..98 => (
             "claim",
-            object! { "claim": phrase(rng, 10..=40), "certainty": score(rng), "subject_ids": some(rng, 4, reference) },
+            object! {
+                "claim": phrase(rng, 10..=40),
+                "certainty": score(rng),
+                "subject_ids": some(rng, 4, reference),
+            },
         ),
         _ => (
             "analysis",
-            object! { "question": phrase(rng, 8..=20), "findings": some(rng, 40, |rng| phrase(rng, 10..=40)) },
+            object! {
+                "question": phrase(rng, 8..=20),
+                "findings": some(rng, 40, |rng| phrase(rng, 10..=40)),
+            },
         ),
     }
 }

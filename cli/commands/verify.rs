@@ -37,10 +37,10 @@ fn print_json(out: &mut impl Write, found: &Verification) -> io::Result<()> {
         for damage in list {
             let (file, offset, message) =
                 (damage.path.to_string_lossy(), damage.offset, damage.problem);
-            json_line(
-                out,
-                &json!({ "file": file, "offset": offset, "message": message, "mendable": is_mendable }),
-            )?;
+            let line = json!({
+                "file": file, "offset": offset, "message": message, "mendable": is_mendable,
+            });
+            json_line(out, &line)?;
         }
     }
     let summary = json!({
@@ -65,7 +65,8 @@ fn print(out: &mut impl Write, found: &Verification) -> io::Result<()> {
         let bytes = HumanBytes(found.uncommitted_bytes);
         writeln!(
             out,
-            "{bytes} lie past the commit mark: a running ingest's, or a torn tail that the next sets aside"
+            "{bytes} lie past the commit mark: a running ingest's, or a torn tail \
+             that the next sets aside"
         )?;
     }
     let verdict = match found.lost.len() + found.mendable.len() {

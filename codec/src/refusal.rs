@@ -96,7 +96,8 @@ impl Refusal {
     pub fn conflict(id: &str) -> Self {
         let message = format!(
             "{} is already stored at this version with other content; \
-             raise `version` to replace it, or use another `_id`, which must be unique across datasets",
+             raise `version` to replace it, or use another `_id`, \
+             which must be unique across datasets",
             quote(id)
         );
         Self::new(Category::Conflict, "$._id", message)

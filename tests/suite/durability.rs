@@ -62,7 +62,8 @@ fn after_kills_at_any_moment_a_rerun_gives_the_same_bytes_as_an_undisturbed_run(
     assert!(expected.len() > 16_000 && expected_quarantined > 1);
     for _ in 0..8 {
         std::fs::remove_dir_all(folder.path("starplane-data")).unwrap();
-        // The first kill falls about start-up, and the others once the log has grown to a random length.
+        // The first kill falls about start-up, and the others once the log has grown to a random
+        // length.
         for threshold in [0, rng.u64(..length / 2), rng.u64(length / 2..length)] {
             let mut child =
                 folder.command(&format!("ingest --cores {} in", rng.u8(1..3))).spawn().unwrap();

@@ -1,7 +1,8 @@
 //! Seeded mutations of documents of every dtype, judged by us and by the `jsonschema` crate.
 //!
-//! Documents are grown from the schema itself, so every field of every shape is reached. What the two
-//! are meant to disagree on, such as repeated keys, a `Value` cannot hold; the codec's tests cover it.
+//! Documents are grown from the schema itself, so every field of every shape is reached. What the
+//! two are meant to disagree on, such as repeated keys, a `Value` cannot hold; the codec's tests
+//! cover it.
 
 use crate::support::{Folder, shared};
 use fastrand::Rng;

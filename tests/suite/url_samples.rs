@@ -1,5 +1,6 @@
 //! `extract.http-url.v1` on other projects' cases. They follow other policies in places, so
-//! `tests/url-differences.txt` lists each case where we differ, and why. Nothing in them is contacted.
+//! `tests/url-differences.txt` lists each case where we differ, and why. Nothing in them is
+//! contacted.
 
 use crate::support::{json_lines, message, shared};
 use serde_json::Value;

@@ -36,7 +36,10 @@ impl Selector {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SelectError {
     /// The path names nothing.
-    #[error("there is no such field{}", .nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default())]
+    #[error(
+        "there is no such field{}",
+        .nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+    )]
     Unknown {
         /// A field with a similar name.
         nearest: Option<&'static str>,

@@ -27,7 +27,8 @@ pub(crate) struct Shape {
     pub required: u128,
     /// Whether only one path leads here, so that its fields can be selected.
     pub private: bool,
-    /// Positions in `fields`, by open addressing. It is sparse, so the first probe nearly always hits.
+    /// Positions in `fields`, by open addressing. It is sparse, so the first probe nearly always
+    /// hits.
     table: [u8; 1 << TABLE_BITS],
 }
 
@@ -113,7 +114,8 @@ fn pad(name: &str) -> Option<[u8; WINDOW]> {
     (!name.contains('\0')).then_some(padded)
 }
 
-/// Where the search for the name `window & keep` starts. Scalar loads get there sooner than vectors.
+/// Where the search for the name `window & keep` starts. Scalar loads get there sooner than
+/// vectors.
 #[inline(always)]
 fn home(window: &[u8; WINDOW], keep: &[u8; WINDOW]) -> usize {
     let load = |bytes: &[u8; WINDOW], word: usize| u64::from_le_bytes(bytes.as_chunks().0[word]);

@@ -280,7 +280,8 @@ impl<'a, const MULTILINE: bool> Lexer<'a, MULTILINE> {
         }
     }
 
-    /// Reads the array that opens at `start`. `item` is given the offset of each item, and reads it.
+    /// Reads the array that opens at `start`. `item` is given the offset of each item, and reads
+    /// it.
     #[inline(always)]
     pub fn each_item(self, start: usize, mut item: impl FnMut(usize) -> Step) -> Step {
         let (mut byte, mut at) = self.token(start + 1);

@@ -81,8 +81,8 @@ pub(super) fn opens_array(pass: &Pass, start: usize, strays: u8) -> Option<bool>
     Some(line.ends_with(b",") || memchr::memmem::find(line, b"{\"").is_some())
 }
 
-/// Whether the `]` at `at` ends the array, and is not a fragment of a broken item. `None` if more input
-/// is needed to tell.
+/// Whether the `]` at `at` ends the array, and is not a fragment of a broken item. `None` if more
+/// input is needed to tell.
 fn closes_array(pass: &Pass, at: usize) -> Option<bool> {
     match pass.bytes.get(at + 1) {
         Some(next) => Some(!b",}]\"".contains(next)),

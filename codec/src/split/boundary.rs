@@ -67,8 +67,8 @@ fn may_be_unfinished(bytes: &[u8], stop: Stop) -> bool {
 }
 
 /// The length of a broken item. In an array on one line, a lost bracket or quote would take every
-/// later item with it, so the item also ends before the first thing past its fault that looks like a
-/// document.
+/// later item with it, so the item also ends before the first thing past its fault that looks like
+/// a document.
 fn scan_item(mut resync: Resync, bytes: &[u8], fault: usize, ended: bool) -> Option<usize> {
     let (lexer, mut scanned) = (Lexer::multiline(bytes), 0);
     // A string that lost its closing quote ends just inside the next item, past that one's brace.
@@ -93,8 +93,8 @@ fn scan_item(mut resync: Resync, bytes: &[u8], fault: usize, ended: bool) -> Opt
     Some(scanned + resync.scan(&bytes[scanned..])?)
 }
 
-/// Whether a top-level value that ends at `end` is followed by a new line or another object, and not
-/// by stray text. `None` if more input is needed to tell.
+/// Whether a top-level value that ends at `end` is followed by a new line or another object, and
+/// not by stray text. `None` if more input is needed to tell.
 #[inline]
 pub(crate) fn stands_alone(bytes: &[u8], end: usize, supply: Supply) -> Option<bool> {
     match Lexer::one_line(bytes).token(end) {

@@ -78,7 +78,8 @@ pub enum Supply {
 const STRAYS_MAX: u8 = 16;
 
 enum State {
-    /// At the start or after an array, and past this many records that are no objects, such as a title.
+    /// At the start or after an array, and past this many records that are no objects, such as a
+    /// title.
     Undecided(u8),
     Records,
     Array(Expect),
@@ -117,8 +118,8 @@ impl Splitter {
         Self { bytes_max, line: 1, state, oversized: None, punctuation_refused: false }
     }
 
-    /// Adds the whole records of `bytes[start..]` to `parts`, and returns the offset after them. The
-    /// next call must start with the bytes from there on.
+    /// Adds the whole records of `bytes[start..]` to `parts`, and returns the offset after them.
+    /// The next call must start with the bytes from there on.
     pub fn split(
         &mut self,
         bytes: &[u8],

@@ -20,8 +20,8 @@ pub(super) struct Trail {
     dtype_is_read: bool,
     /// Where a `data` that came before `dtype` starts, and the guess that it passed under.
     early_data: Option<(usize, Option<Dtype>)>,
-    /// The keys of the free-form objects that are open, each with its hash.
-    keys: Vec<(u64, Span)>,
+    /// The keys of the free-form objects that are open, each as its hash and its offset.
+    keys: Vec<(u32, u32)>,
 }
 
 pub(super) struct Walk<'a> {
@@ -166,9 +166,8 @@ impl Walk<'_> {
     fn map(&mut self, line: Line, start: usize, values: &Rule, levels: u32) -> Step {
         let first = self.trail.keys.len();
         let end = line.each_member(start, |key, at| {
-            self.trail
-                .keys
-                .push((xxh3_64(&json::decode_bytes(key.span().of(line.bytes))), key.span()));
+            let hash = xxh3_64(&json::decode_bytes(key.span().of(line.bytes)));
+            self.trail.keys.push((hash as u32, key.start as u32));
             self.value(line, at, values, levels)
         })?;
         let repeated = repeated_key(line, &mut self.trail.keys[first..]);
@@ -210,12 +209,14 @@ fn find_slowly(shape: &Shape, line: Line, name: Quoted) -> Option<usize> {
 
 /// The offset of a key that repeats an earlier one. Sorting keeps the worst case at `n log n`, even
 /// for keys that were chosen to share a hash.
-fn repeated_key(line: Line, keys: &mut [(u64, Span)]) -> Option<usize> {
-    let order = |a: &(u64, Span), b: &(u64, Span)| {
-        let text = |key: Span| json::decode(key.of(line.bytes));
-        a.0.cmp(&b.0).then_with(|| text(a.1).cmp(&text(b.1)))
+fn repeated_key(line: Line, keys: &mut [(u32, u32)]) -> Option<usize> {
+    let text = |start: u32| {
+        let key = line.string(start as usize).expect("the key has been read");
+        json::decode_bytes(key.span().of(line.bytes))
     };
+    let order =
+        |a: &(u32, u32), b: &(u32, u32)| a.0.cmp(&b.0).then_with(|| text(a.1).cmp(&text(b.1)));
     keys.sort_unstable_by(order);
     let [a, b] = keys.array_windows().find(|[a, b]| order(a, b).is_eq())?;
-    Some(a.1.start().max(b.1.start()))
+    Some(a.1.max(b.1) as usize)
 }

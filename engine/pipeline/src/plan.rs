@@ -1,5 +1,5 @@
-//! The plan: for each dtype, its key and its transforms. It is checked before any thread starts, and
-//! never changes.
+//! The plan: for each dtype, its key and its transforms. It is checked before any thread starts,
+//! and never changes.
 
 use crate::transform::{Binding, Definition, HttpUrl};
 use starplane_codec::{Contract, Document, Dtype, Limits, SelectError, Selector, Validator};
@@ -24,7 +24,8 @@ const KEYS: [(&str, &[&str]); 8] = [
 pub enum PlanError {
     /// A transform names a dtype that the contract lacks.
     #[error(
-        "the transform `{transform}` names `{dtype}`, which is not a dtype; `starplane schema` lists them"
+        "the transform `{transform}` names `{dtype}`, which is not a dtype; \
+         `starplane schema` lists them"
     )]
     Dtype {
         /// The transform.

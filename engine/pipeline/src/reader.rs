@@ -1,7 +1,7 @@
 //! From files and pipes to [`Chunk`]s. This blocks, so it runs on a thread of its own.
 //!
-//! A chunk fills while input flows, across files if they are small, and leaves at once when the input
-//! pauses. Buffers are reused, and the reader waits whenever its sink does.
+//! A chunk fills while input flows, across files if they are small, and leaves at once when the
+//! input pauses. Buffers are reused, and the reader waits whenever its sink does.
 
 use bytes::Bytes;
 use crossbeam_queue::ArrayQueue;
@@ -75,7 +75,8 @@ impl<S: FnMut(Chunk) -> Result<(), Stopped>> Reader<S> {
         }
     }
 
-    /// Reads one input, which may be compressed. `is_ready` says whether a read would return at once.
+    /// Reads one input, which may be compressed. `is_ready` says whether a read would return at
+    /// once.
     pub fn read(
         &mut self,
         name: &str,
@@ -104,8 +105,8 @@ impl<S: FnMut(Chunk) -> Result<(), Stopped>> Reader<S> {
         }
     }
 
-    /// Passes on the whole records that have been read. Call it after the last input, and before one
-    /// that may keep the reader waiting.
+    /// Passes on the whole records that have been read. Call it after the last input, and before
+    /// one that may keep the reader waiting.
     pub fn flush(&mut self) -> Result<(), Stopped> {
         if self.split == 0 && self.parts.is_empty() && self.filled < self.buffer.len() {
             return Ok(());

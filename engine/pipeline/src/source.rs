@@ -1,8 +1,8 @@
 //! One sender's stream: chunks go in, and answers come out in the same order.
 //!
-//! Chunks are validated in parallel, and then join the commit order in the order sent. A chunk holds
-//! its share of the source's budget until it is committed and its transforms have run, so a slow
-//! disk or a slow transform makes the sender wait.
+//! Chunks are validated in parallel, and then join the commit order in the order sent. A chunk
+//! holds its share of the source's budget until it is committed and its transforms have run, so a
+//! slow disk or a slow transform makes the sender wait.
 
 use crate::intake::{Rejected, Taken, Work};
 use crate::{Answer, Refused};

@@ -43,7 +43,8 @@ impl Budget {
 }
 
 impl Permit {
-    /// Takes more, without waiting, for memory that turned out to be needed. Later requests wait for it.
+    /// Takes more, without waiting, for memory that turned out to be needed. Later requests wait
+    /// for it.
     pub fn grow(&self, bytes: usize) {
         self.bytes.fetch_add(bytes, SeqCst);
         self.budget.0.held.fetch_add(bytes, SeqCst);

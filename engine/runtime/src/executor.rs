@@ -106,7 +106,8 @@ fn build(cpu: usize) -> Result<LocalExecutor, StartError> {
 
 /// Lets the other tasks of this executor run. A task that always has work calls it between batches.
 pub async fn yield_now() {
-    // glommio's own future cannot move between threads, and one poll of it gives up the queue's turn.
+    // glommio's own future cannot move between threads, and one poll of it gives up the queue's
+    // turn.
     let mut has_yielded = false;
     std::future::poll_fn(|context| match std::mem::replace(&mut has_yielded, true) {
         true => Poll::Ready(()),

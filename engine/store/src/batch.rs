@@ -1,6 +1,7 @@
 //! The unit of work: one buffer, and a table of the records that it offers to the store.
 
 use crate::identity::{Identity, Subject};
+use crate::log::BlockBuffer;
 use crate::record::{Fields, write_tombstone};
 use crate::sealed::Stored;
 use crate::{Address, Content, Kind, Label, Name, Quarantined, Record, outcome, quarantine};
@@ -73,7 +74,10 @@ impl Batch {
     pub fn overhead_bytes(&self) -> usize {
         /// Its offer, verdict, placement and outcome, and its shard's note of it.
         const PER_RECORD: usize = 320;
-        self.made.len() * 3 / 2 + self.offers.len() * PER_RECORD + size_of_val(&self.parsed[..])
+        let tables = self.offers.len() * PER_RECORD + size_of_val(&self.parsed[..]);
+        // A large frame is encoded in a buffer of its own.
+        let frame = Some(self.bytes.len()).filter(|&bytes| bytes > BlockBuffer::KEPT_BYTES_MAX);
+        tables + self.made.len() * 3 / 2 + frame.unwrap_or(0)
     }
 
     /// All the memory that it takes.
@@ -177,7 +181,8 @@ impl BatchBuilder<'_> {
         self.push(self.identity.name(&id), Offer { label, body, origin, parsed });
     }
 
-    /// Deletes the document with this ID, up to its stored version or `version`, whichever is higher.
+    /// Deletes the document with this ID, up to its stored version or `version`, whichever is
+    /// higher.
     pub fn delete(&mut self, id: &str, version: u64) {
         self.tombstone(id, version.to_string().as_bytes(), 0);
     }

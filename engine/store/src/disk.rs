@@ -42,7 +42,8 @@ pub trait Disk: Send + Sync {
 pub trait File: Send + Sync {
     /// Its length in bytes.
     fn length(&self) -> io::Result<u64>;
-    /// Reads into `buffer` from `offset`, and returns how much. Zero means that the file ends there.
+    /// Reads into `buffer` from `offset`, and returns how much. Zero means that the file ends
+    /// there.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     /// Writes all of `bytes` at `offset`.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;

@@ -28,7 +28,10 @@ pub enum Error {
     #[error("there is no store in {}; check --data, or run `starplane ingest` first", .0.display())]
     Absent(PathBuf),
     /// A new store would overwrite someone else's file.
-    #[error("{} is not starplane's, and a new store would overwrite it; choose another --data", .0.display())]
+    #[error(
+        "{} is not starplane's, and a new store would overwrite it; choose another --data",
+        .0.display()
+    )]
     Occupied(PathBuf),
     /// A later release wrote this file.
     #[error(

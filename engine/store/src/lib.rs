@@ -4,8 +4,8 @@
 //!
 //! 1. A batch is answered only when it, every earlier batch, and a commit mark that covers them are
 //!    synced. After a failed write or sync, the store takes no more writes.
-//! 2. Bytes past the commit mark are a torn tail, which recovery sets aside. Anything bad or missing
-//!    below the mark is damage, which is reported and never deleted.
+//! 2. Bytes past the commit mark are a torn tail, which recovery sets aside. Anything bad or
+//!    missing below the mark is damage, which is reported and never deleted.
 //! 3. The log is the truth. Checkpoints can always be rebuilt from it.
 //! 4. A hash only finds a candidate. Identity needs the stored bytes or a keyed 128-bit digest.
 //!

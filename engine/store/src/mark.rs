@@ -1,6 +1,7 @@
 //! The commit mark: how much of the log is committed, and how far each of its readers has come.
 //!
-//! The file has two slots of one block each, written in turn, so a torn write spoils only the newer.
+//! The file has two slots of one block each, written in turn, so a torn write spoils only the
+//! newer.
 
 use crate::directory::{Directory, Handle};
 use crate::disk::BLOCK;

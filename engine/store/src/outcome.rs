@@ -68,8 +68,8 @@ pub(crate) fn at_a_glance(stored: &Entry, offered: &Label) -> Glance {
             if stored.digest() >> CAUSE_BITS != offered.digest >> CAUSE_BITS {
                 return Glance::Stranger;
             }
-            // A public mention beats a restricted one, and then the earliest in the log wins, so the
-            // result does not depend on which shard was faster.
+            // A public mention beats a restricted one, and then the earliest in the log wins, so
+            // the result does not depend on which shard was faster.
             let write =
                 (offered.restricted, offered.digest) < (stored.restricted(), stored.digest());
             Glance::Settled(Ruling { write, ..Ruling::DUPLICATE })
@@ -82,8 +82,8 @@ pub(crate) fn at_a_glance(stored: &Entry, offered: &Label) -> Glance {
     }
 }
 
-/// Rules on an offer. `earlier` are the records that explicit updates replaced on the way to `stored`,
-/// and `meaning` gives a digest of the JSON value that a document holds.
+/// Rules on an offer. `earlier` are the records that explicit updates replaced on the way to
+/// `stored`, and `meaning` gives a digest of the JSON value that a document holds.
 pub(crate) fn judge(
     offered: &Record,
     stored: &Record,

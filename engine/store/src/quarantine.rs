@@ -75,7 +75,8 @@ impl Quarantined {
     }
 
     pub(crate) fn label(&self, identity: &Identity) -> (Name, Label) {
-        // A replay may turn a rejected record into a conflict. That is a new note, and the old one goes.
+        // A replay may turn a rejected record into a conflict. That is a new note, and the old one
+        // goes.
         let subject = if self.error == Category::Conflict.name() {
             Subject::Conflict
         } else {

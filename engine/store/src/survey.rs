@@ -16,7 +16,8 @@ pub(crate) struct Survey {
     pub mark: Mark,
     /// What is wrong with one slot of the commit mark.
     pub mark_damage: Option<Damage>,
-    /// The end of the committed log. It is past the mark's only if the mark's other slot is damaged.
+    /// The end of the committed log. It is past the mark's only if the mark's other slot is
+    /// damaged.
     pub committed: u64,
     /// Each segment file, with the addresses that its length gives it.
     pub files: Vec<Range<u64>>,
@@ -92,8 +93,8 @@ impl Survey {
         committed.map(|file| file.start..file.end.min(self.committed))
     }
 
-    /// What is written in a segment file past the committed log. Reserved space is blank, and does not
-    /// count.
+    /// What is written in a segment file past the committed log. Reserved space is blank, and does
+    /// not count.
     pub fn torn_part(&self, file: &Range<u64>) -> Result<Range<u64>, Error> {
         const STEP_BYTES: u64 = 1 << 20;
         let mut torn = file.start.max(self.committed)..file.end;

@@ -15,7 +15,8 @@ pub struct Verification {
     pub records: u64,
     /// The length of the committed log.
     pub bytes: u64,
-    /// Bytes past the commit mark: a torn tail, or the work of a running writer. They are no damage.
+    /// Bytes past the commit mark: a torn tail, or the work of a running writer. They are no
+    /// damage.
     pub uncommitted_bytes: u64,
     /// Damage that has cost records.
     pub lost: Vec<Damage>,

@@ -141,7 +141,8 @@ impl Shard {
         Ok(frame.end)
     }
 
-    /// Sends what was derived through ingest. Once it is committed, the cursor may go to `position`.
+    /// Sends what was derived through ingest. Once it is committed, the cursor may go to
+    /// `position`.
     async fn flush(&mut self, position: u64) -> Result<(), Stopped> {
         let ((made, done), mut batch) = (self.deriver.take(&self.store), None);
         if let Some(made) = made {

@@ -9,8 +9,8 @@ pub enum Role {
     /// It stands for something that the source mentions, and that others may mention too. A real
     /// document with its ID replaces it.
     Placeholder,
-    /// It belongs to the source: it is rewritten when the source changes, and deleted when the source
-    /// goes or no longer leads to it.
+    /// It belongs to the source: it is rewritten when the source changes, and deleted when the
+    /// source goes or no longer leads to it.
     Follower,
 }
 

@@ -139,7 +139,8 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     /// Writes one document. Its dataset, dates and `handling` come from the source, and so does a
-    /// follower's version. `members` writes `data` and any others, without a comma before the first.
+    /// follower's version. `members` writes `data` and any others, without a comma before the
+    /// first.
     pub fn document(&mut self, role: Role, id: &str, dtype: &str, members: impl FnOnce(&mut Self)) {
         let start = self.drafts.bytes();
         let id_start = self.raw(r#"{"_id":"#).drafts.bytes();

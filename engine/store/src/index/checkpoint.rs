@@ -75,7 +75,8 @@ impl Draft {
         self.saved_end == self.end
     }
 
-    /// Gives the checkpoint's bytes to `write`, in pieces, each with its offset. Returns their length.
+    /// Gives the checkpoint's bytes to `write`, in pieces, each with its offset. Returns their
+    /// length.
     pub fn encode(
         &self,
         store: u64,

@@ -92,8 +92,8 @@ impl Entry {
 pub(crate) struct Blocks(Vec<Vec<Entry>>);
 
 impl Blocks {
-    /// mimalloc packs blocks of 16 KiB tightly. It gives one of 128 KiB half as much again, and under
-    /// huge pages that slack is resident.
+    /// mimalloc packs blocks of 16 KiB tightly. It gives one of 128 KiB half as much again, and
+    /// under huge pages that slack is resident.
     const ENTRIES: usize = 512;
 
     #[inline]
@@ -145,8 +145,8 @@ impl Index {
         entries.filter(move |(_, entry)| entry.name.hash() == name.hash())
     }
 
-    /// Starts to bring the tables' parts for `names` into the cache. In this tight loop, the CPU waits
-    /// for many of them at once.
+    /// Starts to bring the tables' parts for `names` into the cache. In this tight loop, the CPU
+    /// waits for many of them at once.
     pub fn warm(&self, names: impl Iterator<Item = Name>) {
         let touch = |name: Name| self.tables[name.slot().index()].touch(table_hash(name));
         std::hint::black_box(names.fold(0, |any, name| any | touch(name)));

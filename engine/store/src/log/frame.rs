@@ -190,7 +190,7 @@ pub(crate) struct BlockBuffer(Vec<u8>);
 
 impl BlockBuffer {
     /// More than this is not kept between uses.
-    const KEPT_BYTES_MAX: usize = 8 << 20;
+    pub const KEPT_BYTES_MAX: usize = 8 << 20;
 
     /// Lends `length` bytes, with whatever they last held.
     pub fn with<T>(&mut self, length: usize, work: impl FnOnce(&mut [u8]) -> T) -> T {

@@ -36,7 +36,8 @@ fn assert_reported(disk: &MemoryDisk, file: &str, expected: &[String]) {
 fn every_flipped_byte_and_every_truncation_is_reported() {
     let (disk, expected) = small_store();
     for (name, content) in disk.files() {
-        // Padding and the checkpoints' tables are long and all alike, so most of them are stepped over.
+        // Padding and the checkpoints' tables are long and all alike, so most of them are stepped
+        // over.
         for offset in (0..content.len()).filter(|offset| offset % 4096 < 400 || offset % 37 == 0) {
             disk.edit(&name, |bytes| bytes[offset] ^= 1 << (offset % 8));
             assert_reported(&disk, &name, &expected);

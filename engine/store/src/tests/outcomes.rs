@@ -3,8 +3,8 @@
 use super::*;
 use Outcome::*;
 
-/// Checks the outcomes of `steps`, and the document that remains, three ways: all in one batch, each
-/// committed before the next, and each after a restart.
+/// Checks the outcomes of `steps`, and the document that remains, three ways: all in one batch,
+/// each committed before the next, and each after a restart.
 #[track_caller]
 fn check(steps: &[(Step, Outcome)], remaining: Option<String>) -> MemoryDisk {
     let (steps, expected): (Vec<_>, Vec<_>) = steps.iter().cloned().unzip();

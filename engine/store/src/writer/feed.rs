@@ -1,7 +1,7 @@
 //! Following the log, from a durable cursor.
 //!
-//! A reader that keeps up is handed frames from memory. One that lags, or that starts behind after a
-//! crash, reads them from disk. It sees the same records either way, and never holds up a commit.
+//! A reader that keeps up is handed frames from memory. One that lags, or that starts behind after
+//! a crash, reads them from disk. It sees the same records either way, and never holds up a commit.
 
 use super::Store;
 use crate::disk::BLOCK;
@@ -41,8 +41,8 @@ impl Follower {
     }
 }
 
-/// How far a reader of the log has come: the least of what its feeds have finished. It is saved with
-/// every commit, so after a crash the reader may see some frames again, but misses none.
+/// How far a reader of the log has come: the least of what its feeds have finished. It is saved
+/// with every commit, so after a crash the reader may see some frames again, but misses none.
 #[derive(Clone)]
 pub struct Cursor(Vec<Watermark>);
 
@@ -73,7 +73,8 @@ impl Recovered {
     /// Registers the reader `name`, with a feed for each of its shards. They go on from where that
     /// reader stopped. A new one starts at the end of the log.
     ///
-    /// A fresh frame in which it `wants` nothing comes without records, so that its memory is freed.
+    /// A fresh frame in which it `wants` nothing comes without records, so that its memory is
+    /// freed.
     pub fn follow(
         &mut self,
         name: &str,
@@ -105,7 +106,8 @@ impl Feed {
     pub async fn next(&mut self, store: &Store) -> Result<Arc<Frame>, Error> {
         let start = self.next;
         store.shared.committed.reached(start + 1).await;
-        // A frame is offered before it counts as committed, so if it is not here now, it was dropped.
+        // A frame is offered before it counts as committed, so if it is not here now, it was
+        // dropped.
         let frame = match self.early.take().or_else(|| Some(self.recent.try_recv()?.0)) {
             Some(frame) if frame.start == start => frame,
             early => {

@@ -1,8 +1,8 @@
 //! A shard's index, together with its writes that are still on their way to the disk.
 //!
 //! A shard runs ahead of the disk. What it lets through is entered in the index at once, as *in
-//! flight*, so that the next record with that ID meets it. Any ruling that rests on such an entry is
-//! answered later in the commit order, and so only once the entry is durable.
+//! flight*, so that the next record with that ID meets it. Any ruling that rests on such an entry
+//! is answered later in the commit order, and so only once the entry is durable.
 
 use super::Flight;
 use crate::index::{Entry, Index, Place};

@@ -4,9 +4,9 @@
 //! sequence ─▶ decide (a shard on each executor) ─▶ place ─▶ write (disk threads) ─▶ commit
 //! ```
 //!
-//! [`sequence`] fixes the commit order. Each [`shard`] rules on the IDs that it owns. [`place`] gives
-//! addresses to what is to be written. Frames are written in parallel, and [`commit`] syncs as many
-//! as are ready at once, answers their senders, and hands them to the [`feed`]s.
+//! [`sequence`] fixes the commit order. Each [`shard`] rules on the IDs that it owns. [`place`]
+//! gives addresses to what is to be written. Frames are written in parallel, and [`commit`] syncs
+//! as many as are ready at once, answers their senders, and hands them to the [`feed`]s.
 //!
 //! No task waits for an earlier one to take a message, so the store cannot deadlock by itself.
 
@@ -60,7 +60,8 @@ pub struct Receipt {
     pub unkept: u64,
 }
 
-/// A [`Receipt`] to come. It is cancelled if the store stops first, and the outcome is then unknown.
+/// A [`Receipt`] to come. It is cancelled if the store stops first, and the outcome is then
+/// unknown.
 pub type Ticket = oneshot::Receiver<Receipt>;
 
 /// What every task of the store may use.
@@ -100,8 +101,8 @@ pub struct Store {
 impl Recovered {
     /// Starts the store's tasks, with one shard on each executor.
     pub fn start(mut self, spawner: &Spawner, options: Options) -> Result<Store, Error> {
-        // A writer that was killed may have left its last mark unsynced, and answers will rest on it.
-        // New cursors are saved with it, before there is any frame that they could miss.
+        // A writer that was killed may have left its last mark unsynced, and answers will rest on
+        // it. New cursors are saved with it, before there is any frame that they could miss.
         self.mark_file
             .write(self.draft.end, self.followers.iter().map(Follower::position).collect())?;
         let Self { identity, clock, log, draft, .. } = self;

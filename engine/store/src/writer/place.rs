@@ -127,7 +127,8 @@ impl Placer {
         (Frame { start, end: self.end, is_fresh: true, batch: batch.clone(), placements }, receipt)
     }
 
-    /// Space is reserved only below the size at which a segment is full, so a full one has none left.
+    /// Space is reserved only below the size at which a segment is full, so a full one has none
+    /// left.
     fn length_to_reserve(&mut self, frame: &Frame, segment: &Segment) -> Option<u64> {
         let full = segment.start + self.shared.options.segment_bytes;
         let is_due =

@@ -128,7 +128,8 @@ impl Shard {
         Ok(self.carry_out(decision, ordinal, offered.name, &label, substitute))
     }
 
-    /// Many small offers may meet one large record, which is read through only once for all of them.
+    /// Many small offers may meet one large record, which is read through only once for all of
+    /// them.
     fn meaning(&mut self, record: &Record) -> u128 {
         let work_out =
             || self.shared.identity.digest(Subject::Meaning, 0, &json::meaning(&record.body));

@@ -1,9 +1,9 @@
-//! `extract.http-url.v1`: the links that a reader would see in a text, and never one that its author
-//! did not write.
+//! `extract.http-url.v1`: the links that a reader would see in a text, and never one that its
+//! author did not write.
 //!
 //! [`scan`] finds where each candidate starts and ends, [`normal`] decides whether it is a URL and
-//! which, and this module makes a `url` placeholder and a `mentions` relation of each. The rules are
-//! frozen: see `docs/transforms.md`.
+//! which, and this module makes a `url` placeholder and a `mentions` relation of each. The rules
+//! are frozen: see `docs/transforms.md`.
 
 mod normal;
 mod scan;

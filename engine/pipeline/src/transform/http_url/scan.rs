@@ -78,8 +78,8 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// Whether a host that stops at `end` would have gone on, but for an ellipsis, a defanging or a template's
-/// variable.
+/// Whether a host that stops at `end` would have gone on, but for an ellipsis, a defanging or a
+/// template's variable.
 fn is_cut_host(text: &str, end: usize) -> bool {
     let (host, after) = text.split_at(end);
     let is_next =
@@ -89,8 +89,8 @@ fn is_cut_host(text: &str, end: usize) -> bool {
         || host.ends_with('.') && after.starts_with(['{', '$'])
 }
 
-/// The length of `text` before the first character that `ends` it, which is never a letter or digit of
-/// ASCII.
+/// The length of `text` before the first character that `ends` it, which is never a letter or digit
+/// of ASCII.
 #[inline]
 fn length_until(text: &str, mut ends: impl FnMut(char) -> bool) -> usize {
     let mut length = 0;
@@ -106,8 +106,8 @@ fn length_until(text: &str, mut ends: impl FnMut(char) -> bool) -> usize {
     }
 }
 
-/// The length of the `user:password@` that starts an authority, or zero. `has_rest` says whether a path,
-/// a query or a fragment follows.
+/// The length of the `user:password@` that starts an authority, or zero. `has_rest` says whether a
+/// path, a query or a fragment follows.
 fn userinfo_length(authority: &str, has_rest: bool) -> usize {
     let Some(at) = memchr::memrchr(b'@', authority.as_bytes()) else { return 0 };
     let (first, after) = authority[..at].split_at(authority_length(&authority[..at]));
