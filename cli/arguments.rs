@@ -1,18 +1,17 @@
 //! What users can type.
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
+use starplane_bridges::keys::Scope;
 use starplane_codec::{Category, Limits};
-use starplane_pipeline::{Plan, Settings};
-use starplane_runtime::{CoreMap, SystemClock};
-use starplane_store::{Error, HostDisk, Options, Snapshot};
+use std::net::SocketAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 /// The data plane of StarIntel: it validates documents strictly, stores each exactly once, and
 /// derives more from them.
 #[derive(Parser)]
 #[command(
+    name = "starplane",
     version,
     after_help = "Exit status: 0 if all went well; 1 if some records were refused and the rest were \
                   handled; 2 if the command could not do its job."
@@ -27,7 +26,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Validate and store documents, and extract their URLs. Returns when all of it is durable
+    /// Validate and store documents, and put them through their domains. Returns when all of it is
+    /// durable
     Ingest {
         #[command(flatten)]
         engine: EngineOptions,
@@ -40,7 +40,75 @@ pub enum Command {
         input: Input,
         #[command(flatten)]
         checking: Checking,
+        /// Take the limits from this node configuration
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
     },
+    /// Run a node, until SIGTERM or SIGINT
+    Run {
+        #[command(flatten)]
+        engine: EngineOptions,
+        /// Serve HTTP here. Port 0 picks a free one [default: 127.0.0.1:5000]
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<SocketAddr>,
+    },
+    /// Print the plan that `run` would follow, and start nothing
+    Check {
+        #[command(flatten)]
+        engine: EngineOptions,
+        /// Print a Graphviz picture instead
+        #[arg(long, visible_alias = "dot")]
+        graphviz: bool,
+    },
+    /// Show a running node's domains. The exit status is 1 if it is not ready
+    Status {
+        #[command(flatten)]
+        data: Data,
+        /// Show this domain or domain/subdomain alone, with its shards
+        name: Option<String>,
+        /// Print all that is known, as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Start a domain of a running node
+    Start(Named),
+    /// Let a domain finish what is waiting, and stop it. Its records then wait in the log
+    Stop(Named),
+    /// Restart a domain. Nothing is lost, and no other domain pauses
+    Restart(Named),
+    /// Print what a domain's workflows remember of a key, as JSON lines
+    State {
+        #[command(flatten)]
+        named: Named,
+        /// The key, such as an account or a sensor
+        key: String,
+    },
+    /// Print a running node's documents as they are stored, as NDJSON
+    Tail {
+        #[command(flatten)]
+        data: Data,
+        #[command(flatten)]
+        filter: Filter,
+        /// Only what belongs to this domain. May be repeated
+        #[arg(long = "domain", value_name = "DOMAIN")]
+        domains: Vec<String>,
+        /// Print the node's events instead
+        #[arg(long, conflicts_with_all = ["dtypes", "datasets"])]
+        events: bool,
+    },
+    /// Run a workflow or transform over all that is stored
+    Replay {
+        #[command(flatten)]
+        engine: EngineOptions,
+        /// Its name, as `check` shows it
+        name: String,
+        /// Print the summary as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make and revoke the bearer keys of the HTTP API
+    #[command(subcommand, visible_alias = "keys")]
+    Key(KeyCommand),
     /// Print the current version of every document, as NDJSON
     Export {
         #[command(flatten)]
@@ -104,17 +172,55 @@ pub enum QuarantineCommand {
     },
 }
 
-#[derive(Args)]
-pub struct Data {
-    /// The data directory
-    #[arg(long = "data", value_name = "DIR", default_value = "starplane-data")]
-    pub directory: PathBuf,
+#[derive(Subcommand)]
+pub enum KeyCommand {
+    /// Make a key, and print it. It cannot be shown again
+    Create {
+        #[command(flatten)]
+        data: Data,
+        /// What to call it
+        #[arg(value_parser = key_name)]
+        name: String,
+        /// What it may do, such as documents:write. May be repeated
+        #[arg(long = "scope", value_name = "SCOPE", required = true, value_delimiter = ',', value_parser = scope)]
+        scopes: Vec<Scope>,
+        /// A dataset that it may be used in, or '*' for all. May be repeated
+        #[arg(long = "dataset", value_name = "DATASET")]
+        datasets: Vec<String>,
+    },
+    /// Print each key's name, ID, scopes and datasets
+    List {
+        #[command(flatten)]
+        data: Data,
+        /// Print JSON lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make a key useless, at once
+    Revoke {
+        #[command(flatten)]
+        data: Data,
+        /// Its name or ID
+        name: String,
+    },
 }
 
-impl Data {
-    pub fn snapshot(&self) -> Result<Snapshot, Error> {
-        Snapshot::open(HostDisk::at(&self.directory))
-    }
+#[derive(Args)]
+pub struct Data {
+    /// The data directory [default: the configuration's, or ./starplane-data]
+    #[arg(long = "data", value_name = "DIR")]
+    pub directory: Option<PathBuf>,
+    /// The node's configuration [default: the one last used with the data directory]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Named {
+    #[command(flatten)]
+    pub data: Data,
+    /// A domain, or domain/subdomain
+    pub name: String,
 }
 
 #[derive(Args)]
@@ -124,17 +230,14 @@ pub struct Input {
     #[arg(value_name = "FILE", required = true)]
     pub paths: Vec<PathBuf>,
     /// What the files hold
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    pub format: Format,
+    #[arg(long, default_value = "starintel")]
+    pub format: String,
+    /// The dataset of the documents that another format becomes [default: the format's name]
+    #[arg(long)]
+    pub dataset: Option<String>,
     /// Print each refused record, and then the summary, as JSON lines
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Format {
-    #[default]
-    Starintel,
 }
 
 #[derive(Args)]
@@ -147,36 +250,21 @@ pub struct Filter {
     pub datasets: Vec<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default, PartialEq)]
 pub struct Checking {
-    /// Refuse a larger document (up to 1GiB)
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = document_size)]
-    max_document_size: usize,
-    /// Refuse a document that nests deeper (up to 1000)
+    /// Refuse a larger document, up to 1GiB [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = document_size)]
+    pub max_document_size: Option<usize>,
+    /// Refuse a document that nests deeper, up to 1000 [default: 64]
     #[arg(
         long,
         value_name = "LEVELS",
-        default_value_t = Limits::default().depth_max,
         value_parser = value_parser!(u32).range(2..=i64::from(Limits::CEILING.depth_max)),
     )]
-    max_depth: u32,
-    /// Use at most this many CPUs for data [default: those allowed, up to 8]
+    pub max_depth: Option<u32>,
+    /// Plan at most this many CPUs for data [default: all for `run`, and otherwise up to 8]
     #[arg(long, value_name = "COUNT")]
-    cores: Option<NonZero<usize>>,
-}
-
-impl Checking {
-    pub fn limits(&self) -> Limits {
-        Limits { bytes_max: self.max_document_size, depth_max: self.max_depth }
-    }
-
-    pub fn plan(&self) -> Plan {
-        Plan::built_in(self.limits())
-    }
-
-    pub fn cores(&self) -> CoreMap {
-        CoreMap::for_host(self.cores)
-    }
+    pub cores: Option<NonZero<usize>>,
 }
 
 #[derive(Args)]
@@ -185,20 +273,21 @@ pub struct EngineOptions {
     pub data: Data,
     #[command(flatten)]
     pub checking: Checking,
-    /// Stop keeping refused records once quarantine holds this much
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
-    max_quarantine_size: u64,
+    /// Stop keeping refused records once quarantine holds this much [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub max_quarantine_size: Option<u64>,
 }
 
-impl EngineOptions {
-    pub fn settings(&self) -> Settings {
-        Settings {
-            disk: HostDisk::at(&self.data.directory),
-            clock: Arc::new(SystemClock),
-            cores: self.checking.cores(),
-            store: Options { quarantine_bytes_max: self.max_quarantine_size, ..Options::default() },
-        }
-    }
+fn scope(text: &str) -> Result<Scope, String> {
+    let names = Scope::ALL.map(|scope| scope.to_string());
+    let position = names.iter().position(|name| name == text);
+    position.map(|it| Scope::ALL[it]).ok_or_else(|| format!("choose from {}", names.join(", ")))
+}
+
+fn key_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let name = (is_plain && (1..=64).contains(&text.len())).then(|| text.into());
+    name.ok_or("use up to 64 letters, digits, hyphens, underscores and dots")
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {

@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use starplane_codec::{Chunk, Limits};
-use starplane_pipeline::{ReadError, Reader};
+use starplane_pipeline::{Framing, ReadError, Reader};
 use starplane_runtime::Stopped;
 use std::fs::File;
 use std::io;
@@ -23,14 +23,15 @@ const ARCHIVES: [&str; 7] = [".tar", ".tgz", ".zip", ".7z", ".xz", ".bz2", ".lz4
 /// Files that are known to exist, in the order that they will be read.
 pub struct Inputs {
     paths: Vec<PathBuf>,
+    framing: Framing,
     /// Their size, unless one is a pipe.
     pub total_bytes: Option<u64>,
 }
 
 impl Inputs {
     /// Looks at every argument before anything is read, so that a mistyped name costs nothing.
-    pub fn find(arguments: &[PathBuf]) -> anyhow::Result<Self> {
-        let mut inputs = Self { paths: Vec::new(), total_bytes: Some(0) };
+    pub fn find(arguments: &[PathBuf], framing: Framing) -> anyhow::Result<Self> {
+        let mut inputs = Self { paths: Vec::new(), framing, total_bytes: Some(0) };
         for path in arguments {
             if path.as_os_str() != STANDARD_INPUT && path.is_dir() {
                 inputs.add_folder(path)?;
@@ -57,8 +58,8 @@ impl Inputs {
         Ok(())
     }
 
-    /// Adds the JSON files of a folder and those below it, by name. Hidden ones are left out, and
-    /// links to folders are not followed.
+    /// Adds the files of a folder and those below it, by name: for StarIntel input, those named like
+    /// JSON. Hidden ones are left out, and links to folders are not followed.
     fn add_folder(&mut self, folder: &Path) -> anyhow::Result<()> {
         let (before, mut skipped) = (self.paths.len(), Vec::new());
         let walk = WalkDir::new(folder).min_depth(1).sort_by_file_name();
@@ -68,7 +69,8 @@ impl Inputs {
             let entry = entry.with_context(|| format!("cannot read {}", folder.display()))?;
             let name = entry.file_name().to_string_lossy().to_lowercase();
             let name = without_compression(&name);
-            if EXTENSIONS.iter().any(|suffix| name.ends_with(suffix)) && !entry.path().is_dir() {
+            let is_json = EXTENSIONS.iter().any(|suffix| name.ends_with(suffix));
+            if (is_json || self.framing == Framing::Lines) && !entry.path().is_dir() {
                 self.add(entry.path())?;
             } else if !entry.file_type().is_dir() {
                 skipped.push(entry.into_path());
@@ -98,7 +100,7 @@ impl Inputs {
         bar: &ProgressBar,
         sink: impl FnMut(Chunk) -> Result<(), Stopped>,
     ) -> Status {
-        let (mut reader, mut status) = (Reader::new(limits, sink), Status::Done);
+        let (mut reader, mut status) = (Reader::new(limits, self.framing, sink), Status::Done);
         for path in &self.paths {
             // Even opening a pipe may wait, so what has been read goes ahead.
             if !path.is_file() && reader.flush().is_err() {

@@ -52,3 +52,22 @@ impl Display for Printable<'_> {
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }
+
+/// Rows under their headings, in columns. A row may stop short.
+pub fn table(out: &mut impl Write, headings: &[&str], rows: &[Vec<String>]) -> io::Result<()> {
+    let printable =
+        |row: &Vec<String>| row.iter().map(|cell| Printable(cell).to_string()).collect();
+    let headings = headings.iter().map(ToString::to_string).collect();
+    let rows: Vec<Vec<_>> = std::iter::once(headings).chain(rows.iter().map(printable)).collect();
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|it: &String| it.chars().count()).max()
+    };
+    for row in &rows {
+        let cells = row
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| format!("{cell:0$}  ", width(column).unwrap_or(0)));
+        writeln!(out, "{}", cells.collect::<String>().trim_end())?;
+    }
+    Ok(())
+}

@@ -4,8 +4,9 @@ use crate::Status;
 use crate::output::{Printable, complain, counted, json_line, progress_bar, stdout};
 use indicatif::{HumanCount, ProgressBar};
 use serde::Serialize;
+use starplane_bridges::Progress;
 use starplane_codec::{Category, Refusal};
-use starplane_pipeline::{Answer, Counts, Derivation, Refused};
+use starplane_pipeline::{Answer, Counts, Derivation, Refused, Tally};
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::time::Instant;
@@ -40,11 +41,8 @@ struct ValidateSummary {
 #[derive(Serialize)]
 struct IngestSummary {
     read: u64,
-    accepted: u64,
-    updated: u64,
-    duplicate: u64,
-    conflict: u64,
-    rejected: u64,
+    #[serde(flatten)]
+    counts: Counts,
     derived: u64,
     #[serde(skip_serializing_if = "is_zero")]
     truncated: u64,
@@ -99,6 +97,23 @@ impl Report {
         }
     }
 
+    /// Takes the answers of a node that is doing the work.
+    pub fn follow(&mut self, progress: impl Iterator<Item = Progress>) -> anyhow::Result<Tally> {
+        for next in progress {
+            match next {
+                Progress::Answer(answer) => self.take(&answer),
+                Progress::Done(tally) => return Ok(tally),
+                Progress::Failed(problem) => anyhow::bail!("{problem}; {}", self.so_far()),
+            }
+        }
+        anyhow::bail!("the node ended without a word; {}", self.so_far())
+    }
+
+    fn so_far(&self) -> String {
+        let answered = counted(self.counts.read(), "record");
+        format!("it had answered {answered}, and running the command again stores nothing twice")
+    }
+
     fn print(&mut self, refused: &[Refused]) -> io::Result<()> {
         for Refused { file, line, refusal: Refusal { category, path, message }, .. } in refused {
             let line = RefusalLine { file, line: *line, error: category.name(), path, message };
@@ -108,7 +123,7 @@ impl Report {
     }
 
     fn refused(&self) -> u64 {
-        self.counts.conflict + self.counts.rejected
+        self.counts.refused()
     }
 
     pub fn finish_validate(self) -> io::Result<Status> {
@@ -118,56 +133,28 @@ impl Report {
     }
 
     pub fn finish_ingest(self, derivation: Derivation) -> io::Result<Status> {
-        let Counts { accepted, updated, duplicate, conflict, rejected } = self.counts;
-        let (Derivation { derived, truncated, refused, failed }, unkept) =
-            (derivation, self.unkept);
-        let read = self.counts.read();
-        let rows = [
+        let (counts, unkept) = (self.counts, self.unkept);
+        let Counts { accepted, updated, duplicate, conflict, rejected, overloaded } = counts;
+        let Derivation { derived, truncated, .. } = derivation;
+        let mut rows = vec![
             (accepted, "accepted"),
             (updated, "updated"),
             (duplicate, "duplicate"),
             (conflict, "in conflict"),
             (rejected, "rejected"),
-            (derived, "derived"),
         ];
-        let hint = !self.json && self.refused() > unkept;
-        let summary = IngestSummary {
-            read,
-            accepted,
-            updated,
-            duplicate,
-            conflict,
-            rejected,
-            derived,
-            truncated,
-        };
-        let status = self.finish(&summary, &rows);
+        rows.extend((overloaded > 0).then_some((overloaded, "overloaded")));
+        rows.push((derived, "derived"));
+        let hint = !self.json && conflict + rejected > unkept;
+        let status =
+            self.finish(&IngestSummary { read: counts.read(), counts, derived, truncated }, &rows);
         if hint {
             complain("note", "refused records are kept; `starplane quarantine list` shows them");
         }
-        for (count, noun, problem) in [
-            (
-                unkept,
-                "refused record",
-                "went unkept, as quarantine is full; run `starplane quarantine discard`, \
-                 or raise --max-quarantine-size",
-            ),
-            (
-                truncated,
-                "document",
-                "reached a transform's limits, so some links may not be extracted",
-            ),
-            (
-                refused,
-                "derived document",
-                "went to quarantine; `starplane quarantine list` says why",
-            ),
-            (failed, "transform run", "crashed, which is a bug in starplane"),
-        ] {
-            if count > 0 {
-                complain("warning", format_args!("{} {problem}", counted(count, noun)));
-            }
-        }
+        let problem = "went unkept, as quarantine is full; run `starplane quarantine discard`, \
+                       or raise --max-quarantine-size";
+        warn(unkept, "refused record", problem);
+        warn_of(derivation);
         status
     }
 
@@ -209,4 +196,18 @@ impl Report {
             .zip(rows)
             .try_for_each(|(count, (_, name))| writeln!(self.out, "  {count:>width$} {name}"))
     }
+}
+
+fn warn(count: u64, noun: &str, problem: &str) {
+    if count > 0 {
+        complain("warning", format_args!("{} {problem}", counted(count, noun)));
+    }
+}
+
+/// Says what workflows and transforms left undone.
+pub fn warn_of(Derivation { truncated, refused, failed, .. }: Derivation) {
+    let advice = "`starplane quarantine list` says why";
+    warn(truncated, "document", "reached a transform's limits, so some links may not be extracted");
+    warn(refused, "derived document", &format!("went to quarantine; {advice}"));
+    warn(failed, "stored document", &format!("made a workflow or transform fail; {advice}"));
 }

@@ -4,7 +4,7 @@ use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_mai
 use futures_lite::future::block_on;
 use starplane_codec::{Chunk, ChunkCursor, Contract, Limits, Selector, Splitter, Supply};
 use starplane_pipeline::Plan;
-use starplane_pipeline::transform::Drafts;
+use starplane_pipeline::transform::{Aggregate, Drafts};
 use starplane_runtime::{CoreMap, Runtime, Stopped, SystemClock, mailbox};
 use starplane_store::{
     Batch, HostDisk, Intent, Options, Origin, Recovered, Routing, Snapshot, Store,
@@ -16,6 +16,10 @@ use std::sync::Arc;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const RECORDS: usize = 2000;
+
+fn plan() -> Plan {
+    starplane::link(&starplane::builder(), "").unwrap()
+}
 
 fn lines(workload: impl Iterator<Item = String>) -> Vec<String> {
     workload.take(RECORDS).collect()
@@ -48,7 +52,7 @@ fn validate(criterion: &mut Criterion) {
         ("pretty", posts.iter().map(pretty).collect()),
         ("all invalid", posts.join("\n").replace("like_count", "like_cuont")),
     ] {
-        let mut validator = Plan::built_in(Limits::default()).validator(Limits::default());
+        let mut validator = plan().validator(Limits::default());
         group.throughput(Throughput::Bytes(text.len() as u64)).bench_function(name, |bencher| {
             let check = |text| {
                 let (chunk, mut cursor) = (chunk_of(text), ChunkCursor::default());
@@ -60,7 +64,7 @@ fn validate(criterion: &mut Criterion) {
 }
 
 fn transform(criterion: &mut Criterion) {
-    let plan = Plan::built_in(Limits::default());
+    let plan = plan();
     let mut validator = plan.validator(Limits::default());
     let posts = lines(starplane_bench::posts(2).filter(|post| post.contains("https:")));
     let found: Vec<_> = posts
@@ -76,7 +80,8 @@ fn transform(criterion: &mut Criterion) {
                 for (post, (dtype, found)) in posts.iter().zip(&found) {
                     let document =
                         starplane_codec::Document { json: post.as_bytes(), dtype: *dtype, found };
-                    plan.transforms(*dtype)[0].run(document, &mut drafts);
+                    let allowance = &mut Aggregate::default().begin();
+                    plan.route(&document).transforms[0].run(document, allowance, &mut drafts);
                 }
                 drafts
             });
@@ -87,24 +92,21 @@ fn transform(criterion: &mut Criterion) {
 fn batch_of(store: &Store, plan: &Plan, chunk: &Chunk) -> Batch {
     let (mut validator, mut cursor) = (plan.validator(Limits::default()), ChunkCursor::default());
     let mut batch = store.batch(chunk.bytes.clone(), chunk.files.clone());
-    let routing = Routing { key: Selector::ID, restricted: false, keep_fields: false };
     while let Some(checked) = validator.check_next(chunk, &mut cursor) {
-        batch.document(checked.verdict.unwrap(), Intent::Ingest, routing, Origin::default());
+        let document = checked.verdict.unwrap();
+        let routing = Routing { key: document.span(Selector::ID), ..Routing::default() };
+        batch.document(document, Intent::Ingest, routing, Origin::default());
     }
-    batch.finish(None)
+    batch.finish()
 }
 
 fn store(criterion: &mut Criterion) {
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let (disk, runtime) =
-        (HostDisk::at(directory.path()), Runtime::start(&CoreMap::for_host(None)).unwrap());
-    let recovered =
-        Recovered::open(disk.clone(), Arc::new(SystemClock), runtime.spawner().executors())
-            .unwrap();
-    let (store, plan) = (
-        recovered.start(runtime.spawner(), Options::default()).unwrap(),
-        Plan::built_in(Limits::default()),
-    );
+    let (disk, cores, plan) = (HostDisk::at(directory.path()), CoreMap::for_host(), plan());
+    let runtime = Runtime::start(&cores).unwrap();
+    let recovered = Recovered::open(disk.clone(), Arc::new(SystemClock), cores.store.len());
+    let dispatcher = runtime.dispatcher("store", &cores.store, 1000);
+    let store = recovered.unwrap().start(&dispatcher, Options::default(), None).unwrap();
     let commit = |batch| block_on(async { store.submit(batch).await.unwrap().await.unwrap() });
     let (mut posts, mut group) = (starplane_bench::posts(2), criterion.benchmark_group("store"));
     for (name, records) in [("commit one", 1), ("commit a batch", RECORDS)] {
@@ -130,9 +132,10 @@ fn store(criterion: &mut Criterion) {
 }
 
 fn mailboxes(criterion: &mut Criterion) {
-    let runtime = Runtime::start(&CoreMap::for_host(None)).unwrap();
+    let cores = CoreMap::for_host();
+    let runtime = Runtime::start(&cores).unwrap();
     let ((ask, questions), (answer, answers)) = (mailbox::bounded(1), mailbox::bounded(1));
-    runtime.spawner().spawn(1, "echo", async move {
+    runtime.dispatcher("echo", &cores.store, 1000).spawn(1, "echo", async move {
         while let Some(()) = questions.recv().await {
             answer.send(()).await?;
         }

@@ -1,10 +1,10 @@
 //! `doctor`: it tries what `ingest` would do, and changes nothing.
 
 use crate::Status;
-use crate::arguments::Data;
 use crate::output::{Printable, stdout};
+use crate::site::Site;
 use indicatif::HumanBytes;
-use starplane_runtime::{CoreMap, Runtime};
+use starplane_runtime::{CoreMap, CpuList, Runtime};
 use starplane_store::{Error, FORMAT_VERSION};
 use std::io::{self, Write};
 use std::path::Path;
@@ -21,8 +21,8 @@ enum Finding {
     Broken(String),
 }
 
-pub fn doctor(data: &Data) -> anyhow::Result<Status> {
-    let directory = std::path::absolute(&data.directory)?;
+pub fn doctor(site: &Site) -> anyhow::Result<Status> {
+    let directory = std::path::absolute(&site.directory)?;
     let existing = directory.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("/"));
     let trouble = |error: io::Error| {
         Finding::Broken(format!(
@@ -34,7 +34,7 @@ pub fn doctor(data: &Data) -> anyhow::Result<Status> {
         ("executors", executors()),
         ("sync", sync(existing).unwrap_or_else(trouble)),
         ("disk", disk(existing).unwrap_or_else(trouble)),
-        ("store", store(data)),
+        ("store", store(site)),
     ];
     let (mut out, mut status) = (stdout(), Status::Done);
     for (name, finding) in findings {
@@ -53,12 +53,13 @@ pub fn doctor(data: &Data) -> anyhow::Result<Status> {
 }
 
 fn executors() -> Finding {
-    let cores = CoreMap::for_host(None);
+    let cores = CoreMap::for_host();
     match Runtime::start(&cores) {
         Err(error) => Finding::Broken(error.to_string()),
         Ok(_) => Finding::Fine(format!(
-            "io_uring and pinning work: data on CPUs {:?}, control on CPU {}",
-            cores.data, cores.control
+            "io_uring and pinning work: data on CPUs {}, control on CPU {}",
+            CpuList(&cores.store),
+            cores.control
         )),
     }
 }
@@ -92,8 +93,8 @@ fn disk(folder: &Path) -> io::Result<Finding> {
     })
 }
 
-fn store(data: &Data) -> Finding {
-    match data.snapshot() {
+fn store(site: &Site) -> Finding {
+    match site.snapshot() {
         Ok(snapshot) => Finding::Fine(format!(
             "format {FORMAT_VERSION}, with {} of log; `starplane verify` checks every byte",
             HumanBytes(snapshot.committed())

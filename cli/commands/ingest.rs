@@ -1,30 +1,35 @@
 //! `ingest` and `validate`: one thread reads, and this one reports the answers.
 
 use crate::Status;
-use crate::arguments::{Checking, EngineOptions, Format, Input};
+use crate::arguments::{EngineOptions, Input};
 use crate::inputs::Inputs;
 use crate::output::complain;
 use crate::report::Report;
+use crate::site::Site;
+use anyhow::anyhow;
 use futures_lite::future::block_on;
-use indicatif::HumanBytes;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use starplane_pipeline::{Checker, Engine, Source};
-use starplane_store::{Intent, TornTail};
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, mpsc};
+use starplane_bridges::Upload;
+use starplane_codec::{Chunk, Limits};
+use starplane_pipeline::{Checker, Decoding, Framing, Plan, Source, Terms};
+use starplane_runtime::{Stopped, confine};
+use std::sync::mpsc;
 use std::thread;
 
-pub fn validate(input: &Input, checking: &Checking) -> anyhow::Result<Status> {
-    let Format::Starintel = input.format;
-    let inputs = Inputs::find(&input.paths)?;
-    let checker = Checker::start(&checking.plan(), checking.cores().data.len())?;
+fn decoding(plan: &Plan, input: &Input) -> anyhow::Result<Option<Decoding>> {
+    plan.decoding(&input.format, input.dataset.as_deref()).map_err(|problem| anyhow!(problem))
+}
+
+pub fn validate(plan: &Plan, input: &Input) -> anyhow::Result<Status> {
+    let decoding = decoding(plan, input)?;
+    let inputs = Inputs::find(&input.paths, Framing::of(decoding.as_ref()))?;
+    let checker = Checker::start(plan, decoding)?;
     let mut report = Report::new(input.json, inputs.total_bytes);
     let bar = report.bar.clone();
     let read = thread::scope(|scope| {
         let reader = scope.spawn(|| {
-            let status =
-                inputs.feed(checking.limits(), &bar, |chunk| block_on(checker.send(chunk)));
+            let status = inputs.feed(plan.limits, &bar, |chunk| block_on(checker.send(chunk)));
             checker.close();
             status
         });
@@ -34,56 +39,86 @@ pub fn validate(input: &Input, checking: &Checking) -> anyhow::Result<Status> {
     Ok(report.finish_validate()?.max(read))
 }
 
-pub fn ingest(input: &Input, options: &EngineOptions) -> anyhow::Result<Status> {
-    let Format::Starintel = input.format;
-    let inputs = Inputs::find(&input.paths)?;
+pub fn ingest(site: &Site, input: &Input, options: &EngineOptions) -> anyhow::Result<Status> {
+    let is_json = input.format.eq_ignore_ascii_case("starintel");
+    let inputs = Inputs::find(&input.paths, if is_json { Framing::Json } else { Framing::Lines })?;
     let mut report = Report::new(input.json, inputs.total_bytes);
-    let engine = start_engine(options)?;
-    let (source, answers) = engine.source(Intent::Ingest);
-    close_on_signal(source.clone())?;
-
-    // The reader is not waited for: after a signal or a failure, it may be stuck on a silent pipe.
-    let (finished, read) = mpsc::sync_channel(1);
-    let (limits, bar, source) = (options.checking.limits(), report.bar.clone(), Closing(source));
-    thread::Builder::new().name("reader".into()).spawn(move || {
-        finished.send(inputs.feed(limits, &bar, |chunk| block_on(source.0.send(chunk))))
-    })?;
-    while let Ok(Some(answer)) = engine.wait(answers.next()) {
-        report.take(&answer);
-    }
-    let derivation = engine.stop().inspect_err(|_| report.bar.finish_and_clear())?;
+    let (read, derivation) = if let Some(node) = site.node_for(options)? {
+        let (upload, progress) = node.ingest(&input.format, input.dataset.as_deref())?;
+        let limits = Limits { bytes_max: node.hello.document_bytes_max, ..Limits::default() };
+        (
+            start_reading(inputs, limits, &report, Sink::Node(upload))?,
+            report.follow(progress).map(|it| it.derivation),
+        )
+    } else {
+        let plan = site.plan(options.overrides())?;
+        let (terms, limits) = (
+            Terms { decoding: decoding(&plan, input)?, waits: true, ..Terms::default() },
+            plan.limits,
+        );
+        confine(&plan.cores.pins(&plan.cores.bridges))?;
+        let engine = site.start(plan)?;
+        let (source, answers) = engine.gateway().source(terms);
+        let read = start_reading(inputs, limits, &report, Sink::Engine(source))?;
+        let answered = engine.wait(async {
+            while let Some(answer) = answers.next().await? {
+                report.take(&answer);
+            }
+            Ok::<_, Stopped>(())
+        });
+        (
+            read,
+            engine
+                .finish()
+                .and_then(|derivation| Ok(answered.map(|()| derivation)?))
+                .map_err(Into::into),
+        )
+    };
+    let derivation = derivation.inspect_err(|_| report.bar.finish_and_clear())?;
     Ok(report.finish_ingest(derivation)?.max(read.try_recv().unwrap_or(Status::Failed)))
 }
 
-pub fn start_engine(options: &EngineOptions) -> anyhow::Result<Engine> {
-    // With a handler, passing a limit on file size is an error like a full disk, and not death.
-    signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
-    let engine = Engine::start(options.checking.plan(), options.settings())?;
-    if let Some(TornTail { folder, bytes }) = &engine.torn_tail {
-        let (bytes, folder) = (HumanBytes(*bytes), folder.display());
-        complain(
-            "warning",
-            format_args!(
-                "the last run stopped in mid-write, and left a torn tail of {bytes} that was never \
-                 acknowledged. It is set aside in {folder}, and may be deleted; ingest that run's \
-                 input again"
-            ),
-        );
-    }
-    Ok(engine)
+/// Where chunks go. Dropping any clone ends the stream.
+#[derive(Clone)]
+enum Sink {
+    Engine(Source),
+    Node(Upload),
 }
 
-/// Ends a source when it is dropped, whatever other clones there are.
-struct Closing(Source);
-
-impl Drop for Closing {
-    fn drop(&mut self) {
-        self.0.close();
+impl Sink {
+    fn send(&self, chunk: Chunk) -> Result<(), Stopped> {
+        match self {
+            Self::Engine(source) => block_on(source.send(chunk)),
+            Self::Node(upload) => block_on(upload.send(chunk)),
+        }
     }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        match self {
+            Self::Engine(source) => source.close(),
+            Self::Node(upload) => upload.close(),
+        }
+    }
+}
+
+/// The reader is not waited for: after a signal or a failure, it may be stuck on a silent pipe. If
+/// it does finish, it says how before it ends the stream.
+fn start_reading(
+    inputs: Inputs,
+    limits: Limits,
+    report: &Report,
+    sink: Sink,
+) -> std::io::Result<mpsc::Receiver<Status>> {
+    close_on_signal(sink.clone())?;
+    let ((finished, read), bar) = (mpsc::sync_channel(1), report.bar.clone());
+    let feed = move || finished.send(inputs.feed(limits, &bar, |chunk| sink.send(chunk)));
+    thread::Builder::new().name("reader".into()).spawn(feed).map(|_| read)
 }
 
 /// The first signal stops the reading, and lets what was read finish. The second stops at once.
-fn close_on_signal(source: Source) -> std::io::Result<()> {
+fn close_on_signal(sink: Sink) -> std::io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let watch = move || {
         let mut signals = signals.forever();
@@ -92,7 +127,7 @@ fn close_on_signal(source: Source) -> std::io::Result<()> {
             "error",
             "interrupted; finishing what was read. Run the command again for the rest",
         );
-        source.close();
+        drop(sink);
         signal_hook::low_level::emulate_default_handler(signals.next()?).ok()
     };
     thread::Builder::new().name("signals".into()).spawn(watch).map(drop)

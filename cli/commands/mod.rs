@@ -1,13 +1,66 @@
 //! One function for each command.
 
+mod chores;
 mod doctor;
 mod ingest;
+mod keys;
+mod operate;
 mod quarantine;
 mod read;
+mod run;
+mod status;
 mod verify;
 
-pub use doctor::doctor;
-pub use ingest::{ingest, validate};
-pub use quarantine::quarantine;
-pub use read::{export, get, schema};
-pub use verify::verify;
+use crate::Status;
+use crate::arguments::{Command, Data, KeyCommand, QuarantineCommand};
+use crate::site::Site;
+use starplane_pipeline::Catalog;
+use starplane_pipeline::domain::Request;
+
+pub fn run(command: Command, catalog: &Catalog) -> anyhow::Result<Status> {
+    let site = |data| Site::find(catalog, data);
+    match &command {
+        Command::Ingest { input, engine } => ingest::ingest(&site(&engine.data)?, input, engine),
+        Command::Validate { input, checking, config } => {
+            // No directory is looked at, so none can remember a configuration.
+            let data = Data { directory: Some("/dev/null".into()), config: config.clone() };
+            ingest::validate(&Site::find(catalog, &data)?.plan(checking.overrides())?, input)
+        }
+        Command::Run { engine, listen } => run::run(&site(&engine.data)?, engine, *listen),
+        Command::Check { engine, graphviz } => run::check(&site(&engine.data)?, engine, *graphviz),
+        Command::Status { data, name, json } => {
+            status::status(&site(data)?, name.as_deref(), *json)
+        }
+        Command::Start(named) => operate::operate(&site(&named.data)?, &named.name, Request::Start),
+        Command::Stop(named) => operate::operate(&site(&named.data)?, &named.name, Request::Stop),
+        Command::Restart(named) => {
+            operate::operate(&site(&named.data)?, &named.name, Request::Restart)
+        }
+        Command::State { named, key } => operate::state(&site(&named.data)?, &named.name, key),
+        Command::Tail { data, filter, domains, events } => {
+            operate::tail(&site(data)?, filter, domains, *events)
+        }
+        Command::Replay { engine, name, json } => {
+            chores::replay(&site(&engine.data)?, engine, name, *json)
+        }
+        Command::Key(KeyCommand::Create { data, name, scopes, datasets }) => {
+            keys::create(&site(data)?, name, scopes, datasets)
+        }
+        Command::Key(KeyCommand::List { data, json }) => keys::list(&site(data)?, *json),
+        Command::Key(KeyCommand::Revoke { data, name }) => keys::revoke(&site(data)?, name),
+        Command::Export { data, filter } => read::export(&site(data)?, filter),
+        Command::Get { data, ids } => read::get(&site(data)?, ids),
+        Command::Quarantine(QuarantineCommand::List { data, json }) => {
+            quarantine::list(&site(data)?, *json)
+        }
+        Command::Quarantine(QuarantineCommand::Replay { engine, json }) => {
+            chores::retry(&site(&engine.data)?, engine, *json)
+        }
+        Command::Quarantine(QuarantineCommand::Discard { engine, error }) => {
+            chores::discard(&site(&engine.data)?, engine, error.clone())
+        }
+        Command::Verify { data, json } => verify::verify(&site(data)?, *json),
+        Command::Schema => read::schema(),
+        Command::Doctor { data } => doctor::doctor(&site(data)?),
+    }
+}

@@ -1,8 +1,9 @@
 //! `export`, `get` and `schema`.
 
 use crate::Status;
-use crate::arguments::{Data, Filter};
+use crate::arguments::Filter;
 use crate::output::{complain, counted, stdout};
+use crate::site::Site;
 use anyhow::bail;
 use starplane_codec::Contract;
 use starplane_store::{Error, Record};
@@ -11,7 +12,7 @@ use std::io::{self, Write};
 /// How many damaged records `export` names before it only counts them.
 const DAMAGE_SHOWN_MAX: u64 = 10;
 
-pub fn export(data: &Data, filter: &Filter) -> anyhow::Result<Status> {
+pub fn export(site: &Site, filter: &Filter) -> anyhow::Result<Status> {
     let contract = Contract::starintel();
     if let Some(unknown) = filter.dtypes.iter().find(|name| contract.dtype(name).is_none()) {
         match contract.nearest_dtype(unknown) {
@@ -20,7 +21,7 @@ pub fn export(data: &Data, filter: &Filter) -> anyhow::Result<Status> {
         }
     }
     let (mut out, mut damaged) = (stdout(), 0);
-    for record in data.snapshot()?.documents()? {
+    for record in site.snapshot()?.documents()? {
         match record {
             Ok(record) if filter.admits(&record) => print(&mut out, &record)?,
             Ok(_) => {}
@@ -51,8 +52,8 @@ impl Filter {
     }
 }
 
-pub fn get(data: &Data, ids: &[String]) -> anyhow::Result<Status> {
-    let (snapshot, mut out, mut status) = (data.snapshot()?, stdout(), Status::Done);
+pub fn get(site: &Site, ids: &[String]) -> anyhow::Result<Status> {
+    let (snapshot, mut out, mut status) = (site.snapshot()?, stdout(), Status::Done);
     for id in ids {
         let problem = match snapshot.get(id)? {
             Some(record) if record.label.kind.is_document() => {
@@ -62,7 +63,7 @@ pub fn get(data: &Data, ids: &[String]) -> anyhow::Result<Status> {
             Some(_) => "was deleted",
             None => "is not stored",
         };
-        complain("error", format_args!("`{id}` {problem} in {}", data.directory.display()));
+        complain("error", format_args!("`{id}` {problem} in {}", site.directory.display()));
         status = Status::Refused;
     }
     out.flush()?;

@@ -1,15 +1,15 @@
 //! `verify`.
 
 use crate::Status;
-use crate::arguments::Data;
 use crate::output::{Printable, counted, json_line, progress_bar, stdout};
+use crate::site::Site;
 use indicatif::HumanBytes;
 use serde_json::json;
 use starplane_store::{Error, Verification};
 use std::io::{self, Write};
 
-pub fn verify(data: &Data, json: bool) -> anyhow::Result<Status> {
-    let found = match data.snapshot() {
+pub fn verify(site: &Site, json: bool) -> anyhow::Result<Status> {
+    let found = match site.snapshot() {
         Err(Error::Damaged(damage)) => {
             Verification { lost: vec![damage], ..Verification::default() }
         }

@@ -1,5 +1,6 @@
 //! A valid document, and where its interesting fields are.
 
+use crate::validate::unix_seconds;
 use crate::{Dtype, Selector, Span, json};
 use std::borrow::Cow;
 
@@ -61,6 +62,23 @@ impl<'a> Document<'a> {
     /// Its dataset.
     pub fn dataset(&self) -> Cow<'a, str> {
         json::decode(self.span(Selector::DATASET).of(self.json))
+    }
+
+    /// Its `date_updated`, in whole seconds since the Unix epoch.
+    #[inline]
+    pub fn updated(&self) -> i64 {
+        unix_seconds(&json::decode_bytes(self.span(Selector::UPDATED).of(self.json)))
+    }
+
+    /// The value at a dotted `path`, as it was written. Unlike [`Document::token`], this reads
+    /// through the document, and so needs no selector.
+    pub fn find(&self, path: &str) -> Option<&'a [u8]> {
+        json::find(self.json, path)
+    }
+
+    /// Like [`Document::find`], for the text of a string.
+    pub fn find_text(&self, path: &str) -> Option<Cow<'a, str>> {
+        self.find(path).filter(|token| token[0] == b'"').map(json::decode)
     }
 
     /// Whether it is marked sensitive, or with a visibility other than `public`.

@@ -25,7 +25,7 @@ mod validate;
 
 pub use contract::{Contract, Dtype, SelectError, Selector};
 pub use document::{Document, Found};
-pub use refusal::{Category, Excerpt, Refusal};
+pub use refusal::{Category, Excerpt, Refusal, quote};
 pub use span::{ArchivedSpan, Span};
-pub use split::{Chunk, Form, Part, Splitter, Supply};
+pub use split::{Chunk, Form, LineSplitter, Part, Splitter, Supply};
 pub use validate::{Checked, ChunkCursor, Limits, Validator};

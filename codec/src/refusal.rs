@@ -1,10 +1,12 @@
 //! Why a record was refused, in words that its sender can act on.
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::fmt;
 
-/// The kind of fault. All but the last five are upstream's own categories.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The kind of fault. All but the last nine are upstream's own categories.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "each name says all that there is to say")]
 pub enum Category {
     MissingRequiredField,
@@ -22,12 +24,16 @@ pub enum Category {
     DuplicateKey,
     TooLarge,
     TooDeep,
+    Undecodable,
     Conflict,
+    Forbidden,
+    Overloaded,
+    ProcessingFailure,
 }
 
 impl Category {
     /// Every category.
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 20] = [
         Self::MissingRequiredField,
         Self::UndeclaredField,
         Self::WrongType,
@@ -43,7 +49,11 @@ impl Category {
         Self::DuplicateKey,
         Self::TooLarge,
         Self::TooDeep,
+        Self::Undecodable,
         Self::Conflict,
+        Self::Forbidden,
+        Self::Overloaded,
+        Self::ProcessingFailure,
     ];
 
     /// The name that users see.
@@ -64,7 +74,11 @@ impl Category {
             Self::DuplicateKey => "duplicate_key",
             Self::TooLarge => "too_large",
             Self::TooDeep => "too_deep",
+            Self::Undecodable => "undecodable",
             Self::Conflict => "conflict",
+            Self::Forbidden => "forbidden",
+            Self::Overloaded => "overloaded",
+            Self::ProcessingFailure => "processing_failure",
         }
     }
 }
@@ -76,7 +90,7 @@ impl fmt::Display for Category {
 }
 
 /// What is wrong with one record. It is short, and safe to print, whatever the record held.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{category} at {path}: {message}")]
 pub struct Refusal {
     /// The kind of fault.
@@ -88,7 +102,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn new(category: Category, path: &str, message: impl Into<String>) -> Self {
+    /// A refusal. Any of the sender's text in `message` must have gone through [`quote`].
+    pub fn new(category: Category, path: &str, message: impl Into<String>) -> Self {
         Self { category, path: path.into(), message: message.into() }
     }
 
@@ -103,7 +118,8 @@ impl Refusal {
         Self::new(Category::Conflict, "$._id", message)
     }
 
-    pub(crate) fn too_large(length: u64, bytes_max: usize) -> Self {
+    /// A record of this length, which is past the limit.
+    pub fn too_large(length: u64, bytes_max: usize) -> Self {
         let message = format!(
             "the record is {length} bytes long and the limit is {bytes_max}; \
              split it, or raise --max-document-size"
@@ -113,7 +129,17 @@ impl Refusal {
 }
 
 /// What stands for a record that is too large to keep.
-#[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
 pub struct Excerpt {
     /// Its first bytes.
     pub prefix: Vec<u8>,
@@ -121,6 +147,15 @@ pub struct Excerpt {
     pub length: u64,
     /// The SHA-256 of all of it.
     pub sha256: [u8; 32],
+}
+
+impl Excerpt {
+    /// What stands for a record that is all at hand.
+    pub fn of(record: &[u8]) -> Self {
+        let mut excerpt = ExcerptBuilder::default();
+        excerpt.push(record);
+        excerpt.finish()
+    }
 }
 
 /// Makes an [`Excerpt`] of a record that arrives in pieces.
@@ -147,7 +182,7 @@ impl ExcerptBuilder {
 }
 
 /// A sender's text for use in a message: quoted, shortened, and with nothing a terminal would obey.
-pub(crate) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     const CHARACTERS_MAX: usize = 80;
     match text.char_indices().nth(CHARACTERS_MAX) {
         Some((cut, _)) => format!("{:?}…", &text[..cut]),

@@ -98,7 +98,7 @@ fn what_was_answered_survives_a_kill_and_gets_its_derived_documents_from_any_lat
 fn a_store_written_on_two_cpus_opens_on_one_and_the_other_way_round() {
     let folder = Folder::with(eventful_stream());
     let one_cpu =
-        format!("taskset -c {} $starplane", starplane_runtime::CoreMap::for_host(None).control);
+        format!("taskset -c {} $starplane", starplane_runtime::CoreMap::for_host().control);
     for (data, first, second) in [("a", "$starplane", &*one_cpu), ("b", &one_cpu, "$starplane")] {
         folder.shell(&format!("head -6000 in | {first} ingest --data {data} -"));
         let counts = folder.shell(&format!("{second} ingest --json --data {data} in")).counts();

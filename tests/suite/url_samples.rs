@@ -6,11 +6,11 @@ use crate::support::{json_lines, message, shared};
 use serde_json::Value;
 use starplane_codec::Limits;
 use starplane_pipeline::Plan;
-use starplane_pipeline::transform::Drafts;
+use starplane_pipeline::transform::{Aggregate, Drafts};
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-static PLAN: LazyLock<Plan> = LazyLock::new(|| Plan::built_in(Limits::default()));
+static PLAN: LazyLock<Plan> = LazyLock::new(|| starplane::link(&starplane::builder(), "").unwrap());
 
 /// A case's number in its file, its text, and the links that its authors expect.
 type Case = (usize, String, Vec<String>);
@@ -20,7 +20,8 @@ fn links(text: &str) -> Vec<(String, String)> {
     let (source, mut drafts) = (message("m", text).to_string(), Drafts::default());
     let mut validator = PLAN.validator(Limits::default());
     let document = validator.check(source.as_bytes()).unwrap();
-    assert!(!PLAN.transforms(document.dtype)[0].run(document, &mut drafts).failed);
+    let allowance = &mut Aggregate::default().begin();
+    assert!(!PLAN.route(&document).transforms[0].run(document, allowance, &mut drafts).failed);
     let documents: Vec<Value> =
         drafts.iter().map(|draft| serde_json::from_slice(draft.json).unwrap()).collect();
     let link = |[url, relation]: &[Value; 2]| {

@@ -6,11 +6,13 @@
 mod decimal;
 pub(crate) mod lexer;
 mod meaning;
+mod merge;
 mod path;
 mod text;
 
 pub use decimal::Decimal;
 pub use meaning::meaning;
+pub use merge::merge;
 pub(crate) use path::{path_to, push_key};
 pub use text::{decode, decode_bytes, may_contain, push_quoted};
 
@@ -28,4 +30,21 @@ pub(crate) fn members(object: &[u8]) -> Vec<(&[u8], &[u8])> {
         })
         .expect("the object was validated");
     members
+}
+
+/// The token at a dotted `path` of a valid value, such as `data.user`.
+pub fn find<'a>(value: &'a [u8], path: &str) -> Option<&'a [u8]> {
+    path.split('.').try_fold(value, |object, name| {
+        let members = (object[0] == b'{').then(|| members(object))?;
+        let member = members.into_iter().find(|(key, _)| *decode_bytes(key) == *name.as_bytes());
+        Some(member?.1)
+    })
+}
+
+/// Whether `text` is one sound JSON object, with nothing around it and at most `depth_max` levels.
+/// Its keys may repeat.
+pub fn is_object(text: &[u8], depth_max: u32) -> bool {
+    text.starts_with(b"{")
+        && simdutf8::basic::from_utf8(text).is_ok()
+        && Lexer::multiline(text).skip(0, depth_max).is_ok_and(|end| end == text.len())
 }

@@ -6,6 +6,9 @@
 
 mod array;
 mod boundary;
+mod lines;
+
+pub use lines::LineSplitter;
 
 pub(crate) use boundary::{
     Boundary, Context, count_lines, record_end, skip_gap, stands_alone, trim_end,
@@ -16,6 +19,7 @@ use crate::{Excerpt, Refusal, Span};
 use array::{Expect, opens_array};
 use boundary::{Resync, last_sure_cut};
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// Whole records from one or more files, in one buffer.
@@ -37,7 +41,7 @@ impl Chunk {
 }
 
 /// A stretch of a [`Chunk`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {
     /// The position of its file in [`Chunk::files`].
     pub file: u32,
@@ -50,7 +54,7 @@ pub struct Part {
 }
 
 /// What a [`Part`] holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Form {
     /// Any number of records, one after another.
     Records,

@@ -5,7 +5,6 @@
 
 use super::{Validator, Walk};
 use crate::json::lexer::Lexer;
-use crate::refusal::ExcerptBuilder;
 use crate::split::{self, Boundary, Context, Supply};
 use crate::{Category, Chunk, Document, Excerpt, Form, Refusal, Span};
 
@@ -97,11 +96,7 @@ impl Validator {
         };
         let verdict = self.check_at(span.of(bytes), line, sound);
         let too_large = matches!(&verdict, Err(refusal) if refusal.category == Category::TooLarge);
-        let excerpt = too_large.then(|| {
-            let mut excerpt = ExcerptBuilder::default();
-            excerpt.push(span.of(bytes));
-            excerpt.finish()
-        });
+        let excerpt = too_large.then(|| Excerpt::of(span.of(bytes)));
         checked(span, excerpt, verdict)
     }
 

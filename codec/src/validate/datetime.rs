@@ -27,6 +27,18 @@ pub(super) fn is_valid(text: &[u8]) -> bool {
     real_day && hour < 24 && (second < 60 || second == 60 && is_leap_second())
 }
 
+/// The instant that a valid date-time names, in whole seconds since the Unix epoch.
+#[inline]
+pub(crate) fn unix_seconds(text: &[u8]) -> i64 {
+    let field = |at: usize| i64::from(pair(text[at], text[at + 1]));
+    // Years that start in March end with their leap day. 400 more keep them all positive.
+    let (month, year) = ((field(5) + 9) % 12, field(0) * 100 + field(2) + 400);
+    let year = year - month / 10;
+    let days = year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + field(8);
+    let offset = i64::from(offset_minutes(&text[19..]).expect("the date-time was validated"));
+    ((days - 865_566) * 1440 + field(11) * 60 + field(14) - offset) * 60 + field(17)
+}
+
 #[inline]
 fn pair(tens: u8, ones: u8) -> i32 {
     i32::from(tens - b'0') * 10 + i32::from(ones - b'0')
@@ -65,7 +77,19 @@ fn days_in(month: i32, year: i32) -> i32 {
 
 #[cfg(test)]
 mod tests {
-    use super::is_valid;
+    use super::{is_valid, unix_seconds};
+
+    #[test]
+    fn seconds_agree_with_jiff() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let instant = jiff::Timestamp::from_second(rng.i64(-62_000_000_000..253_000_000_000));
+            let offset = jiff::tz::Offset::from_seconds(60 * rng.i32(-1439..1440));
+            let text =
+                format!("{:.3}", instant.clone().unwrap().display_with_offset(offset.unwrap()));
+            assert_eq!(unix_seconds(text.as_bytes()), instant.unwrap().as_second(), "{text}");
+        }
+    }
 
     #[test]
     fn real_instants_pass() {

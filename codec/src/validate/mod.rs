@@ -7,6 +7,7 @@ mod explain;
 mod walk;
 
 pub use chunk::{Checked, ChunkCursor};
+pub(crate) use datetime::unix_seconds;
 
 use crate::contract::Rule;
 use crate::json::lexer::{Lexer, Step, Stop, Syntax};

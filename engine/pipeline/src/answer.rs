@@ -1,12 +1,13 @@
 //! What a sender is told.
 
-use starplane_codec::Refusal;
-use starplane_store::Outcome;
+use serde::{Deserialize, Serialize};
+use starplane_codec::{Category, Refusal};
+use starplane_runtime::Overload;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
 /// How many records had each outcome. Every record has exactly one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     /// New, and now stored. For a [`Checker`](crate::Checker), valid.
     pub accepted: u64,
@@ -16,25 +17,27 @@ pub struct Counts {
     pub duplicate: u64,
     /// At odds with a stored document of the same version.
     pub conflict: u64,
-    /// Not valid documents.
+    /// Not valid documents, or not the sender's to store.
     pub rejected: u64,
+    /// Not taken, because their domain lags. They may be sent again.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub overloaded: u64,
 }
 
 impl Counts {
     /// All the records.
     pub fn read(&self) -> u64 {
-        self.accepted + self.updated + self.duplicate + self.conflict + self.rejected
+        self.accepted + self.updated + self.duplicate + self.refused()
     }
 
-    pub(crate) fn count(&mut self, outcome: Outcome) {
-        *match outcome {
-            Outcome::Accepted => &mut self.accepted,
-            Outcome::Updated => &mut self.updated,
-            Outcome::Duplicate => &mut self.duplicate,
-            Outcome::Conflict => &mut self.conflict,
-            Outcome::Rejected => &mut self.rejected,
-        } += 1;
+    /// Those that were not stored.
+    pub fn refused(&self) -> u64 {
+        self.conflict + self.rejected + self.overloaded
     }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl AddAssign for Counts {
@@ -44,11 +47,12 @@ impl AddAssign for Counts {
         self.duplicate += other.duplicate;
         self.conflict += other.conflict;
         self.rejected += other.rejected;
+        self.overloaded += other.overloaded;
     }
 }
 
-/// A record that was rejected, or is in conflict.
-#[derive(Clone, Debug)]
+/// A record that was not stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refused {
     /// Its position among the records of its [`Answer`].
     pub position: usize,
@@ -61,7 +65,7 @@ pub struct Refused {
 }
 
 /// The outcomes of the next records of a source.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Answer {
     /// All of them, counted.
     pub counts: Counts,
@@ -69,9 +73,34 @@ pub struct Answer {
     pub refused: Vec<Refused>,
     /// How many of those were not kept, because quarantine is full.
     pub unkept: u64,
+    /// Why the first that was overloaded was.
+    pub overload: Option<Overload>,
+    /// A bit for each of the plan's actors that they went to.
+    #[serde(skip)]
+    pub actors: u64,
 }
 
 impl Answer {
     /// A chunk of nothing but junk is answered in parts, so that its messages cannot fill memory.
     pub(crate) const REFUSED_MAX: usize = 1024;
+
+    pub(crate) fn refuse(&mut self, refused: Refused) {
+        *match refused.refusal.category {
+            Category::Conflict => &mut self.counts.conflict,
+            Category::Overloaded => &mut self.counts.overloaded,
+            _ => &mut self.counts.rejected,
+        } += 1;
+        self.refused.push(refused);
+    }
+
+    /// Adds the answer to the records that came next.
+    pub fn append(&mut self, next: Self) {
+        let before = self.counts.read() as usize;
+        let moved = |refused: Refused| Refused { position: before + refused.position, ..refused };
+        self.refused.extend(next.refused.into_iter().map(moved));
+        self.counts += next.counts;
+        self.unkept += next.unkept;
+        self.overload = self.overload.take().or(next.overload);
+        self.actors |= next.actors;
+    }
 }

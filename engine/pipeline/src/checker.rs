@@ -1,6 +1,6 @@
 //! The contract check alone. It needs no store and no io_uring, so it runs anywhere.
 
-use crate::{Answer, Plan, Refused};
+use crate::{Answer, Decoding, Plan, Refused};
 use starplane_codec::{Checked, Chunk, ChunkCursor, Validator};
 use starplane_runtime::mailbox::{self, Receiver, Sender};
 use starplane_runtime::{Budget, Pending, Permit, Pool, StartError, Stopped};
@@ -19,24 +19,40 @@ type Done = Pending<(Answer, Work)>;
 /// the answers.
 pub struct Checker {
     pool: Pool<Validator>,
+    /// With the length of the longest line.
+    decoding: Option<(Decoding, usize)>,
     budget: Budget,
     sent: Sender<Done>,
     in_order: Receiver<Done>,
 }
 
 impl Checker {
-    /// Starts a checker with this many threads.
-    pub fn start(plan: &Plan, threads: usize) -> Result<Arc<Self>, StartError> {
+    /// Starts a checker, with a thread for each of the store's CPUs.
+    pub fn start(plan: &Plan, decoding: Option<Decoding>) -> Result<Arc<Self>, StartError> {
+        let (cpus, decoding) =
+            (plan.cores.pins(&plan.cores.store), decoding.map(|it| (it, plan.limits.bytes_max)));
+        let threads = cpus.len();
         let (sent, in_order) = mailbox::bounded(threads * CHUNKS_PER_THREAD);
-        let validators = (0..threads).map(|_| plan.validator(plan.limits()));
-        let pool = Pool::start("check", threads * CHUNKS_PER_THREAD, validators)?;
-        Ok(Arc::new(Self { pool, budget: Budget::new(threads * BYTES_PER_THREAD), sent, in_order }))
+        let validators = (0..threads).map(|_| plan.validator(plan.limits));
+        let pool = Pool::start("check", &cpus, threads * CHUNKS_PER_THREAD, validators)?;
+        Ok(Arc::new(Self {
+            pool,
+            decoding,
+            budget: Budget::new(threads * BYTES_PER_THREAD),
+            sent,
+            in_order,
+        }))
     }
 
     /// Offers the records of a chunk, waiting while the threads have enough.
     pub async fn send(&self, chunk: Chunk) -> Result<(), Stopped> {
         let permit = self.budget.acquire(chunk.weight()).await;
-        self.sent.send(self.begin(Work(chunk, ChunkCursor::default(), permit)).await).await
+        self.sent
+            .send(
+                self.begin(Work(chunk, ChunkCursor::default(), permit), self.decoding.clone())
+                    .await,
+            )
+            .await
     }
 
     /// Ends the stream. What was sent is still answered.
@@ -53,13 +69,19 @@ impl Checker {
                 if work.1.is_done(&work.0) {
                     break;
                 }
-                done = self.begin(work).await;
+                done = self.begin(work, None).await;
             }
         }
     }
 
-    async fn begin(&self, mut work: Work) -> Done {
-        self.pool.submit(move |validator| (check(validator, &work.0, &mut work.1), work)).await
+    async fn begin(&self, mut work: Work, decoding: Option<(Decoding, usize)>) -> Done {
+        let job = move |validator: &mut _| {
+            if let Some((decoding, bytes_max)) = decoding {
+                work.0 = decoding.decode(&work.0, bytes_max);
+            }
+            (check(validator, &work.0, &mut work.1), work)
+        };
+        self.pool.submit(job).await
     }
 }
 
@@ -73,8 +95,7 @@ fn check(validator: &mut Validator, chunk: &Chunk, cursor: &mut ChunkCursor) -> 
             continue;
         };
         let (position, file) = (answer.counts.read() as usize, chunk.files[file as usize].clone());
-        answer.refused.push(Refused { position, file, line, refusal });
-        answer.counts.rejected += 1;
+        answer.refuse(Refused { position, file, line, refusal });
     }
     answer
 }

@@ -1,42 +1,32 @@
-//! The engine: a runtime, a store and a plan, started and stopped together.
+//! The engine: a runtime, a store and a supervision tree, started and stopped together.
 
-use crate::derive::{self, Derivation};
-use crate::source::{self, Intake};
-use crate::{Answers, Plan, Source, intake};
-use bytes::Bytes;
-use starplane_runtime::{Clock, CoreMap, Failure, Lane, Runtime, StartError, Stopped, mailbox};
-use starplane_store::{
-    BatchBuilder, Cursor, Disk, Intent, Options, Outcome, Recovered, Store, TornTail,
-};
-use std::sync::{Arc, Mutex};
+use crate::domain::Events;
+use crate::shard::{Derivation, Dispatch, Shared};
+use crate::{Gateway, Plan, tree};
+use starplane_runtime::supervision::{HandleError, Stop};
+use starplane_runtime::{Clock, Failure, Runtime, StartError, Stopped, SystemClock};
+use starplane_store::{Disk, HostDisk, Recovered, TornTail};
+use std::sync::Arc;
+use std::time::Instant;
 
-/// The name of the transforms' cursor in the store.
-const TRANSFORMS: &str = "transforms";
-
-/// What an engine runs on.
-pub struct Settings {
-    /// The data directory.
-    pub disk: Arc<dyn Disk>,
-    /// The clock.
-    pub clock: Arc<dyn Clock>,
-    /// The CPUs.
-    pub cores: CoreMap,
-    /// How the store is run.
-    pub store: Options,
-}
-
-/// Why an engine could not start, or go on.
+/// Why an engine could not start, or do what was asked.
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
     /// The host lacks something.
     #[error(transparent)]
     Start(#[from] StartError),
-    /// The store could not be opened.
+    /// The store could not be opened or read.
     #[error(transparent)]
     Store(#[from] starplane_store::Error),
     /// Something failed while it ran. What was answered before then is durable.
     #[error(transparent)]
     Failed(#[from] Failure),
+    /// A component that is needed is not running.
+    #[error(transparent)]
+    Halted(#[from] HandleError),
+    /// What was asked for cannot be done.
+    #[error("{0}")]
+    Impossible(String),
     /// It stopped, and no task said why.
     #[error(transparent)]
     Stopped(#[from] Stopped),
@@ -48,73 +38,91 @@ pub enum EngineError {
 pub struct Engine {
     /// What recovery set aside, if anything.
     pub torn_tail: Option<TornTail>,
+    /// Whether the store was last run with other routes or transforms.
+    pub are_routes_new: bool,
     runtime: Runtime,
-    store: Store,
-    intake: Intake,
-    transforms: Cursor,
-    derivation: Arc<Mutex<Derivation>>,
+    gateway: Gateway,
 }
 
 impl Engine {
-    /// Opens the store, and starts by deriving whatever an earlier run left undone.
-    pub fn start(plan: Plan, settings: Settings) -> Result<Self, EngineError> {
-        let (plan, runtime) = (Arc::new(plan), Runtime::start(&settings.cores)?);
-        let (spawner, shards) = (runtime.spawner(), settings.cores.data.len());
-        let mut recovered = Recovered::open(settings.disk, settings.clock, shards)?;
-        let (transforms, feeds) = recovered.follow(TRANSFORMS, shards, derive::has_work);
-        let torn_tail = recovered.torn_tail.take();
-        let store = recovered.start(spawner, settings.store)?;
-        let ((intake, work), derivation) = (mailbox::bounded(256), Arc::default());
-        for (shard, feed) in feeds.into_iter().enumerate() {
-            spawner.spawn_in(
-                Lane::Shared,
-                shard,
-                "intake",
-                intake::run(plan.clone(), store.clone(), work.clone()),
-            );
-            derive::spawn(spawner, shard, &plan, &store, feed, &derivation);
-        }
-        Ok(Self { torn_tail, runtime, store, intake, transforms, derivation })
+    /// Opens the plan's data directory, and starts every domain. They begin with whatever an earlier
+    /// run left undone.
+    pub fn start(plan: Plan) -> Result<Self, EngineError> {
+        let disk = HostDisk::at(&plan.data_dir);
+        Self::start_on(plan, disk, Arc::new(SystemClock))
     }
 
-    /// Opens a stream of documents, which are [`Intent::Ingest`] or [`Intent::Replace`].
-    pub fn source(&self, intent: Intent) -> (Source, Answers) {
-        source::open(self.runtime.spawner(), self.store.clone(), self.intake.clone(), intent)
-    }
-
-    /// Waits for `future`, or until the engine fails.
-    pub fn wait<T>(&self, future: impl Future<Output = Result<T, Stopped>>) -> Result<T, Stopped> {
-        self.runtime.spawner().block_on(future)
-    }
-
-    /// Commits deletions and releases from quarantine, and returns their outcomes.
-    pub fn apply(&self, fill: impl FnOnce(&mut BatchBuilder)) -> Result<Vec<Outcome>, Stopped> {
-        let mut batch = self.store.batch(Bytes::new(), Vec::new());
-        fill(&mut batch);
-        self.wait(async { Ok(self.store.submit(batch.finish(None)).await?.await?.outcomes) })
-    }
-
-    /// Waits until everything that derives from what is committed is durable too.
-    pub fn settle(&self) -> Result<Derivation, Stopped> {
-        self.wait(async {
-            let mut settled = None;
-            while settled != Some(self.store.committed()) {
-                self.transforms.reached(*settled.insert(self.store.committed())).await;
-            }
-            Ok(*self.derivation.lock().expect("nothing panics under this lock"))
-        })
-    }
-
-    /// Settles, saves the cursors and the index, and ends every thread. Returns what the transforms
-    /// did since the start, or else why the engine failed.
-    pub fn stop(self) -> Result<Derivation, EngineError> {
-        let closed = self.settle().and_then(|derivation| {
-            self.wait(async {
-                self.store.close().await;
-                Ok(derivation)
-            })
+    /// Like [`Engine::start`], with any disk and clock.
+    pub fn start_on(
+        plan: Plan,
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, EngineError> {
+        let (runtime, plan) = (Runtime::start(&plan.cores)?, Arc::new(plan));
+        let mut recovered = Recovered::open(disk.clone(), clock, plan.cores.store.len())?;
+        let (dispatch, inboxes) = Dispatch::resume(&plan, &recovered, runtime.timers());
+        let (picker, lanes) = (dispatch.picker.clone(), dispatch.lanes.clone());
+        let (torn_tail, are_routes_new) = (recovered.torn_tail.take(), picker.are_routes_new);
+        let dispatcher = runtime.dispatcher("services/persistence", &plan.cores.store, 1000);
+        let store = recovered.start(&dispatcher, plan.store, Some(Box::new(dispatch)))?;
+        let events = Arc::new(Events::new(&plan));
+        let shared =
+            Arc::new(Shared { plan, store, picker, lanes, events, outcomes: Default::default() });
+        let gateway = tree::grow(&runtime, shared, inboxes, dispatcher, disk);
+        let engine = Self { torn_tail, are_routes_new, runtime, gateway };
+        let started = engine.wait(async {
+            engine.gateway.registry.started().await;
+            engine.gateway.failure().map_or(Ok(()), Err)
         });
+        match started {
+            Ok(()) => Ok(engine),
+            Err(error) => Err(engine.runtime.stop().map_or_else(EngineError::from, |()| error)),
+        }
+    }
+
+    /// The way in, for any thread or task.
+    pub fn gateway(&self) -> &Gateway {
+        &self.gateway
+    }
+
+    /// Waits for `future`, or until the engine stops.
+    pub fn wait<T, E: From<Stopped>>(
+        &self,
+        future: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.runtime.block_on(future)
+    }
+
+    /// Waits until everything that derives from what is committed is durable too, and stops. Returns
+    /// what was derived since the start, or else why the engine failed.
+    pub fn finish(self) -> Result<Derivation, EngineError> {
+        let settled = self.wait(self.gateway.settle(u64::MAX));
+        let derivation = self.gateway.derivation();
+        self.close().and(settled).map(|()| derivation)
+    }
+
+    /// Lets the domains drain until `deadline`, and stops. What they have not done by then waits in
+    /// the log for the next start.
+    pub fn stop(self, deadline: Instant) -> Result<(), EngineError> {
+        let gateway = &self.gateway;
+        let running = gateway.pools.iter().enumerate().filter(|(_, pool)| pool.halted().is_none());
+        let drained = gateway.settle(running.fold(0, |actors, (actor, _)| actors | 1 << actor));
+        let _ =
+            self.wait(async { Ok::<_, Stopped>(gateway.timers.before(deadline, drained).await) });
+        self.close()
+    }
+
+    /// Stops the tree, saves the cursors and the index, and ends every thread.
+    fn close(self) -> Result<(), EngineError> {
+        let (gateway, failure) = (&self.gateway, self.gateway.failure());
+        let closed = self.wait(async {
+            gateway.registry.stop(Stop::Discard).await;
+            gateway.shared.store.close().await;
+            Ok::<_, Stopped>(())
+        });
+        gateway.shared.events.close();
         self.runtime.stop()?;
-        Ok(closed?)
+        closed?;
+        failure.map_or(Ok(()), Err)
     }
 }

@@ -1,51 +1,92 @@
-//! Intake: validating a chunk, and making a batch of it. Any executor may do this for any source.
+//! Intake, which is the service `validation`: checking a chunk, and making a batch of it. Any of its
+//! workers may do this for any source.
 
-use crate::{Answer, Plan, Refused};
+use crate::shard::Shared;
+use crate::{Answer, Refused, Terms};
+use futures_lite::FutureExt;
 use starplane_codec::{Checked, Chunk, ChunkCursor, Validator};
-use starplane_runtime::mailbox::Receiver;
+use starplane_runtime::mailbox::{Receiver, Sender};
+use starplane_runtime::supervision::{Actor, Fault, Life};
 use starplane_runtime::{Permit, Stopped, oneshot, yield_now};
-use starplane_store::{Batch, Content, Intent, Origin, Store};
+use starplane_store::{Batch, Content, Origin};
 use std::sync::Arc;
 
 /// The size of a batch's tables is judged from this many records.
 const SAMPLE_RECORDS: usize = 16;
 
-/// A chunk, or the rest of one, with its share of its source's budget.
+type Job = (Work, oneshot::Sender<Taken>);
+
+/// The way to the workers.
+#[derive(Clone)]
+pub(crate) struct Intake(pub Sender<Job>);
+
+/// A chunk, or the rest of one, with its shares of the budgets.
 pub(crate) struct Work {
-    pub chunk: Chunk,
-    pub cursor: ChunkCursor,
-    pub intent: Intent,
-    pub permit: Arc<Permit>,
+    chunk: Chunk,
+    /// Absent until the chunk has been decoded and begun.
+    cursor: Option<ChunkCursor>,
+    terms: Arc<Terms>,
+    permits: Arc<[Permit]>,
 }
 
 pub(crate) struct Taken {
     pub batch: Batch,
     pub rejected: Vec<Rejected>,
+    pub permits: Arc<[Permit]>,
     pub rest: Option<Work>,
 }
 
 pub(crate) struct Rejected {
     pub refused: Refused,
-    /// Whether the batch has a record for it. Faulty punctuation leaves no bytes to quarantine.
+    /// Whether the batch has a record for it. Faulty punctuation leaves no bytes to quarantine, and
+    /// what the sender may not store is not kept.
     pub in_batch: bool,
 }
 
-pub(crate) async fn run(
-    plan: Arc<Plan>,
-    store: Store,
-    inbox: Receiver<(Work, oneshot::Sender<Taken>)>,
-) -> Result<(), Stopped> {
-    let mut validator = plan.validator(plan.limits());
-    while let Some((work, answer)) = inbox.recv().await {
-        // A source that has gone wants nothing more.
-        let _ = answer.send(take_in(&plan, &store, &mut validator, work));
-        yield_now().await;
+impl Work {
+    pub fn new(chunk: Chunk, terms: &Arc<Terms>, permits: Vec<Permit>) -> Self {
+        Self { chunk, cursor: None, terms: terms.clone(), permits: permits.into() }
     }
-    Ok(())
 }
 
-fn take_in(plan: &Plan, store: &Store, validator: &mut Validator, mut work: Work) -> Taken {
-    let Work { chunk, cursor, intent, permit } = &mut work;
+impl Intake {
+    pub async fn start(&self, work: Work) -> Result<oneshot::Receiver<Taken>, Stopped> {
+        let (answer, taken) = oneshot::channel();
+        self.0.send((work, answer)).await.map(|()| taken)
+    }
+}
+
+pub(crate) struct Validation {
+    pub shared: Arc<Shared>,
+    pub inbox: Receiver<Job>,
+}
+
+impl Actor for Validation {
+    async fn live(&mut self, life: &Life) -> Result<(), Fault> {
+        let mut validator = self.shared.plan.validator(self.shared.plan.limits);
+        life.ready();
+        let last =
+            || async { life.stop_requested().await.allows_more().then(|| self.inbox.try_recv())? };
+        while let Some((work, answer)) = last().or(self.inbox.recv()).await {
+            // A source that has gone wants nothing more.
+            let _ = answer.send(take_in(&self.shared, &mut validator, work));
+            yield_now().await;
+        }
+        Ok(())
+    }
+}
+
+fn take_in(
+    Shared { plan, store, .. }: &Shared,
+    validator: &mut Validator,
+    mut work: Work,
+) -> Taken {
+    let Work { chunk, cursor, terms, permits } = &mut work;
+    if let (None, Some(decoding)) = (&cursor, &terms.decoding) {
+        *chunk = decoding.decode(chunk, plan.limits.bytes_max);
+        permits.iter().for_each(|permit| permit.grow(chunk.weight()));
+    }
+    let cursor = cursor.get_or_insert_default();
     let (mut batch, mut rejected, mut position) =
         (store.batch(chunk.bytes.clone(), chunk.files.clone()), Vec::new(), 0);
     while rejected.len() < Answer::REFUSED_MAX
@@ -53,20 +94,28 @@ fn take_in(plan: &Plan, store: &Store, validator: &mut Validator, mut work: Work
             validator.check_next(chunk, cursor)
     {
         let origin = Origin { file, line };
-        match verdict {
-            Ok(document) => batch.document(document, *intent, plan.route(&document), origin),
+        let refusal = match verdict {
+            Ok(document) => {
+                let route = plan.route(&document);
+                let verdict =
+                    terms.screen.as_ref().map_or(Ok(()), |screen| screen(&document, route));
+                let offer =
+                    |()| batch.document(document, terms.intent, route.routing(&document), origin);
+                verdict.map(offer).err().map(|refusal| (refusal, false))
+            }
             Err(refusal) => {
                 let whole =
                     || (!sent.is_empty()).then(|| Content::Whole(sent.of(&chunk.bytes).into()));
                 let content = excerpt.map(Content::from).or_else(whole);
                 let in_batch =
                     content.map(|content| batch.quarantine(content, &refusal, origin)).is_some();
-                let file = chunk.files[file as usize].clone();
-                rejected.push(Rejected {
-                    refused: Refused { position, file, line, refusal },
-                    in_batch,
-                });
+                Some((refusal, in_batch))
             }
+        };
+        if let Some((refusal, in_batch)) = refusal {
+            let file = chunk.files[file as usize].clone();
+            rejected
+                .push(Rejected { refused: Refused { position, file, line, refusal }, in_batch });
         }
         position += 1;
         if position == SAMPLE_RECORDS {
@@ -75,7 +124,13 @@ fn take_in(plan: &Plan, store: &Store, validator: &mut Validator, mut work: Work
             );
         }
     }
-    let batch = batch.finish(Some(permit.clone()));
-    permit.grow(batch.overhead_bytes());
-    Taken { batch, rejected, rest: (!cursor.is_done(chunk)).then_some(work) }
+    let mut batch = batch.finish();
+    batch.guard = terms.guard.clone();
+    permits.iter().for_each(|permit| permit.grow(batch.overhead_bytes()));
+    Taken {
+        batch,
+        rejected,
+        permits: permits.clone(),
+        rest: (!cursor.is_done(chunk)).then_some(work),
+    }
 }

@@ -1,28 +1,46 @@
-//! The way of a document, from bytes to the store and on through its transforms.
+//! The way of a document, from bytes to the store and on through its domain.
 //!
 //! ```text
-//! Reader ─▶ Source ─▶ intake (any core) ─▶ store ─▶ committed ─┬─▶ Answers
-//!                                            ▲                 └─▶ derive (the key's core) ─┐
-//!                                            └────────────── derived documents ─────────────┘
+//! Reader ─▶ Source ─▶ intake ─▶ admission ─▶ store ─▶ committed ─┬─▶ Answers
+//!                                              ▲                 └─▶ the key's shard ─┐
+//!                                              └── derived documents and messages ────┘
 //! ```
 //!
-//! A [`Plan`] says what is to be done, an [`Engine`] does it, and a [`Checker`] does the contract
-//! check alone.
+//! A [`Catalog`] holds a program's code, and a [`Config`] what its operator wrote. They link into a
+//! [`Plan`], which an [`Engine`] carries out. Bridges reach it through its [`Gateway`], and its
+//! domains through a [`DomainHandle`](domain::DomainHandle). A [`Checker`] does the contract check
+//! alone.
 
+mod admission;
 mod answer;
+mod catalog;
 mod checker;
-mod derive;
+mod chunker;
+mod config;
+mod decoder;
+pub mod domain;
 mod engine;
+mod gateway;
 mod intake;
+mod maintenance;
 mod plan;
 mod reader;
+mod shard;
 mod source;
 pub mod transform;
+mod tree;
+pub mod workflow;
 
 pub use answer::{Answer, Counts, Refused};
+pub use catalog::Catalog;
 pub use checker::Checker;
-pub use derive::Derivation;
-pub use engine::{Engine, EngineError, Settings};
-pub use plan::{Plan, PlanError};
+pub use chunker::{Chunker, Framing};
+pub use config::{Config, ConfigError};
+pub use decoder::{Decoder, Decoding};
+pub use engine::{Engine, EngineError};
+pub use gateway::Gateway;
+pub use maintenance::{Chore, Tally};
+pub use plan::{ActorPlan, DomainPlan, HttpPlan, Overrides, Plan, Route};
 pub use reader::{ReadError, Reader};
-pub use source::{Answers, Source};
+pub use shard::Derivation;
+pub use source::{Answers, Screen, Source, Terms};

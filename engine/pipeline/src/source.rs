@@ -1,15 +1,16 @@
 //! One sender's stream: chunks go in, and answers come out in the same order.
 //!
 //! Chunks are validated in parallel, and then join the commit order in the order sent. A chunk
-//! holds its share of the source's budget until it is committed and its transforms have run, so a
-//! slow disk or a slow transform makes the sender wait.
+//! holds its share of the source's budget until it is answered, so a slow disk makes the sender wait.
 
-use crate::intake::{Rejected, Taken, Work};
-use crate::{Answer, Refused};
-use starplane_codec::{Chunk, ChunkCursor, Refusal};
+use crate::admission::{Admission, Admitted};
+use crate::intake::{Intake, Rejected, Taken, Work};
+use crate::plan::Route;
+use crate::{Answer, Decoding, Gateway, Refused};
+use starplane_codec::{Category, Chunk, Document, Refusal, quote};
 use starplane_runtime::mailbox::{self, Receiver, Sender};
-use starplane_runtime::{Budget, Permit, Spawner, Stopped, oneshot};
-use starplane_store::{Intent, Outcome, Receipt, Store, Ticket};
+use starplane_runtime::{Budget, Overload, Permit, Stopped, lock, oneshot};
+use starplane_store::{Guard, Intent, Outcome, Receipt, Ticket};
 use std::sync::Arc;
 
 /// How much of one source may be in the engine at once.
@@ -19,44 +20,145 @@ const CHUNK_BYTES_MAX: usize = 48 << 20;
 const REFUSED_BYTES_MAX: usize = 24 << 20;
 const REFUSAL_BYTES: usize = 1 << 10;
 
-pub(crate) type Intake = Sender<(Work, oneshot::Sender<Taken>)>;
+/// Says whether a sender may store a valid document. One that it may not is not kept.
+pub type Screen = Arc<dyn Fn(&Document, &Route) -> Result<(), Refusal> + Send + Sync>;
+
+/// How one sender's records are treated.
+#[derive(Clone)]
+pub struct Terms {
+    /// [`Intent::Ingest`] or [`Intent::Replace`].
+    pub intent: Intent,
+    /// How its records become documents, if they are not.
+    pub decoding: Option<Decoding>,
+    /// Whether it waits for an actor that lags, whatever that actor's overload policy. It is then
+    /// refused only by one that is full and has halted.
+    pub waits: bool,
+    /// Whether one refusal keeps all of its chunk from being stored. The others get no outcome.
+    pub all_or_none: bool,
+    /// What it may store.
+    pub screen: Option<Screen>,
+    /// What it may store over.
+    pub guard: Option<Guard>,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        let (decoding, screen, guard) = Default::default();
+        Self { intent: Intent::Ingest, decoding, waits: false, all_or_none: false, screen, guard }
+    }
+}
 
 /// The way in for one sender. Its stream ends when the last clone is dropped, or one is closed.
 #[derive(Clone)]
 pub struct Source {
-    intent: Intent,
-    budget: Budget,
+    terms: Arc<Terms>,
+    /// Its own, and any that it shares with other sources.
+    budgets: Vec<Budget>,
     intake: Intake,
     in_order: Sender<oneshot::Receiver<Taken>>,
 }
 
+/// A batch that has its place in the commit order.
 struct Submitted {
     ticket: Ticket,
     rejected: Vec<Rejected>,
-    _permit: Permit,
+    overload: Option<Overload>,
+    admitted: Admitted,
+    _permits: Arc<[Permit]>,
 }
 
 /// The answers to a [`Source`]. The source waits if they are not taken.
-pub struct Answers(Receiver<Submitted>);
+pub struct Answers(Receiver<Next<Answer>>);
 
-pub(crate) fn open(
-    spawner: &Spawner,
-    store: Store,
-    intake: Intake,
-    intent: Intent,
-) -> (Source, Answers) {
-    let ((in_order, taken), (submitted, answers)) =
-        (mailbox::bounded(CHUNKS_MAX), mailbox::bounded(CHUNKS_MAX));
-    spawner.spawn(1, "source", submit_in_order(store, intake.clone(), taken, submitted));
-    (Source { intent, budget: Budget::new(CHUNK_BYTES_MAX), intake, in_order }, Answers(answers))
+/// The next item of a stream, with its share of the refusals' budget. Only `None` says that the end
+/// is orderly.
+type Next<T> = Option<(T, Permit)>;
+
+impl Gateway {
+    /// Opens a stream.
+    pub fn source(&self, terms: Terms) -> (Source, Answers) {
+        let ((in_order, taken), (to_answer, submitted), (answered, answers)) = (
+            mailbox::bounded(CHUNKS_MAX),
+            mailbox::bounded(CHUNKS_MAX),
+            mailbox::bounded(CHUNKS_MAX),
+        );
+        let (terms, intake, gateway) = (Arc::new(terms), self.intake.clone(), self.clone());
+        // One that waits could hold a shared budget for ever.
+        let shared = (!terms.waits).then(|| self.streams.clone());
+        let budgets = std::iter::once(Budget::new(CHUNK_BYTES_MAX)).chain(shared).collect();
+        let source = Source { terms: terms.clone(), budgets, intake, in_order };
+        let submitting = async move { gateway.submit_in_order(&terms, taken, to_answer).await };
+        self.store_dispatcher.spawn(1, "source", submitting);
+        self.store_dispatcher.spawn(0, "answers", answer_in_order(submitted, answered));
+        (source, Answers(answers))
+    }
+
+    /// Offers the records of one chunk, and returns their outcomes once those are durable. The
+    /// caller bounds how many it has in the engine at once.
+    pub async fn submit(&self, chunk: Chunk, terms: Terms) -> Result<Answer, Stopped> {
+        let (terms, mut admission, mut answer) =
+            (Arc::new(terms), Admission::default(), Answer::default());
+        let mut next = Some(Work::new(chunk, &terms, Vec::new()));
+        while let Some(work) = next {
+            let mut taken = self.intake.start(work).await?.await?;
+            next = taken.rest.take().filter(|_| !terms.all_or_none);
+            answer.append(self.sequence(&mut admission, &terms, taken).await?.answer().await?);
+        }
+        Ok(answer)
+    }
+
+    async fn submit_in_order(
+        &self,
+        terms: &Terms,
+        chunks: Receiver<oneshot::Receiver<Taken>>,
+        answers: Sender<Next<Submitted>>,
+    ) -> Result<(), Stopped> {
+        let (refusals, mut admission) = (Budget::new(REFUSED_BYTES_MAX), Admission::default());
+        while let Some(mut next) = chunks.recv().await {
+            loop {
+                let mut taken = next.await?;
+                let (permit, rest) = (refusals.acquire(0).await, taken.rest.take());
+                let submitted = self.sequence(&mut admission, terms, taken).await?;
+                permit.grow(submitted.rejected.len() * REFUSAL_BYTES);
+                answers.send(Some((submitted, permit))).await?;
+                let Some(rest) = rest else { break };
+                next = self.intake.start(rest).await?;
+            }
+        }
+        answers.send(None).await
+    }
+
+    async fn sequence(
+        &self,
+        admission: &mut Admission,
+        terms: &Terms,
+        mut taken: Taken,
+    ) -> Result<Submitted, Stopped> {
+        let (admitted, overload) = admission.admit(self, terms, &mut taken).await;
+        let Taken { batch, rejected, permits, .. } = taken;
+        let ticket = self.shared.store.submit(batch).await?;
+        Ok(Submitted { ticket, rejected, overload, admitted, _permits: permits })
+    }
+}
+
+async fn answer_in_order(
+    submitted: Receiver<Next<Submitted>>,
+    answers: Sender<Next<Answer>>,
+) -> Result<(), Stopped> {
+    while let Some((submitted, permit)) = submitted.recv().await.ok_or(Stopped)? {
+        answers.send(Some((submitted.answer().await?, permit))).await?;
+    }
+    answers.send(None).await
 }
 
 impl Source {
     /// Offers the records of a chunk, waiting while the engine has enough of this source's.
     pub async fn send(&self, chunk: Chunk) -> Result<(), Stopped> {
-        let permit = Arc::new(self.budget.acquire(chunk.weight()).await);
-        let work = Work { chunk, cursor: ChunkCursor::default(), intent: self.intent, permit };
-        self.in_order.send(start(&self.intake, work).await?).await
+        let mut permits = Vec::new();
+        for budget in &self.budgets {
+            permits.push(budget.acquire(chunk.weight()).await);
+        }
+        self.in_order.send(self.intake.start(Work::new(chunk, &self.terms, permits)).await?).await
     }
 
     /// Ends the stream. What was sent is still answered.
@@ -65,61 +167,51 @@ impl Source {
     }
 }
 
-async fn start(intake: &Intake, work: Work) -> Result<oneshot::Receiver<Taken>, Stopped> {
-    let (answer, taken) = oneshot::channel();
-    intake.send((work, answer)).await.map(|()| taken)
-}
-
-async fn submit_in_order(
-    store: Store,
-    intake: Intake,
-    chunks: Receiver<oneshot::Receiver<Taken>>,
-    answers: Sender<Submitted>,
-) -> Result<(), Stopped> {
-    let refusals = Budget::new(REFUSED_BYTES_MAX);
-    while let Some(mut taken) = chunks.recv().await {
-        loop {
-            let Taken { batch, rejected, rest } = taken.await?;
-            let _permit = refusals.acquire(rejected.len() * REFUSAL_BYTES).await;
-            answers
-                .send(Submitted { ticket: store.submit(batch).await?, rejected, _permit })
-                .await?;
-            let Some(rest) = rest else { break };
-            taken = start(&intake, rest).await?;
-        }
-    }
-    Ok(())
-}
-
 impl Answers {
     /// The next answer, once what it says is durable. `None` follows the last.
     pub async fn next(&self) -> Result<Option<Answer>, Stopped> {
-        let Some(submitted) = self.0.recv().await else { return Ok(None) };
-        Ok(Some(merge(submitted.ticket.await?, submitted.rejected)))
+        Ok(self.0.recv().await.ok_or(Stopped)?.map(|(answer, _)| answer))
     }
 }
 
-/// Joins what the validator refused and what the store ruled, in the order of the records.
-fn merge(Receipt { batch, outcomes, unkept }: Receipt, rejected: Vec<Rejected>) -> Answer {
-    let mut answer = Answer { unkept, ..Answer::default() };
-    let (mut rejected, mut outcomes) =
-        (rejected.into_iter().peekable(), outcomes.into_iter().enumerate());
-    for position in 0.. {
-        if let Some(Rejected { refused, in_batch }) =
-            rejected.next_if(|it| it.refused.position == position)
-        {
-            answer.counts.count(Outcome::Rejected);
-            answer.refused.push(refused);
-            in_batch.then(|| outcomes.next());
-            continue;
+impl Submitted {
+    /// Joins what was refused on the way and what the store ruled, in the order of the records.
+    async fn answer(self) -> Result<Answer, Stopped> {
+        let Receipt { batch, outcomes, unkept } = self.ticket.await?;
+        let (overload, actors) = (self.overload, self.admitted.actors());
+        let mut answer = Answer { unkept, overload, actors, ..Answer::default() };
+        let (mut rejected, mut outcomes) =
+            (self.rejected.into_iter().peekable(), outcomes.into_iter().enumerate());
+        for position in 0.. {
+            if let Some(Rejected { refused, in_batch }) =
+                rejected.next_if(|it| it.refused.position == position)
+            {
+                answer.refuse(refused);
+                in_batch.then(|| outcomes.next());
+                continue;
+            }
+            let Some((ordinal, outcome)) = outcomes.next() else { break };
+            let refuse = |refusal| {
+                let (file, line) = batch.origin(ordinal);
+                Refused { position, file: file.clone(), line, refusal }
+            };
+            match outcome {
+                Outcome::Accepted => answer.counts.accepted += 1,
+                Outcome::Updated => answer.counts.updated += 1,
+                Outcome::Duplicate => answer.counts.duplicate += 1,
+                Outcome::Conflict => {
+                    answer.refuse(refuse(Refusal::conflict(&batch.record(ordinal).id())))
+                }
+                Outcome::Denied => answer.refuse(refuse(denial(&batch.record(ordinal).id()))),
+                Outcome::Rejected => unreachable!("intake listed it"),
+            }
         }
-        let Some((ordinal, outcome)) = outcomes.next() else { break };
-        answer.counts.count(outcome);
-        if outcome == Outcome::Conflict {
-            let ((file, line), refusal) =
-                (batch.origin(ordinal), Refusal::conflict(&batch.record(ordinal).id()));
-            answer.refused.push(Refused { position, file: file.clone(), line, refusal });
-        }
+        *lock(&self.admitted.shared.outcomes) += answer.counts;
+        Ok(answer)
     }
-    answer
+}
+
+fn denial(id: &str) -> Refusal {
+    let problem = "belongs to a document that this sender may not change; use another `_id`";
+    Refusal::new(Category::Forbidden, "$._id", format!("{} {problem}", quote(id)))
 }

@@ -1,12 +1,14 @@
 //! The frozen rules of `extract.http-url.v1`: a fixture for each. A change here needs a `v2`.
 
 use serde_json::{Value, json};
-use starplane_codec::Limits as DocumentLimits;
-use starplane_pipeline::Plan;
-use starplane_pipeline::transform::{Definition, Drafts, HttpUrl, Limit, Limits, Report};
+use starplane_pipeline::transform::{
+    Aggregate, Definition, Drafts, HttpUrl, Limit, Limits, Report,
+};
+use starplane_pipeline::{Catalog, Config, Overrides, Plan};
+use starplane_runtime::Host;
 use std::sync::LazyLock;
 
-static PLAN: LazyLock<Plan> = LazyLock::new(|| Plan::built_in(DocumentLimits::default()));
+static PLAN: LazyLock<Plan> = LazyLock::new(|| limited(Limits::default()));
 
 fn source(dtype: &str, data: Value) -> Value {
     json!({
@@ -22,9 +24,11 @@ fn message(text: &str) -> String {
 
 /// Every document that a source gives, each of which must be valid.
 fn derive(plan: &Plan, source: &str) -> (Vec<Value>, Report) {
-    let (mut validator, mut drafts) = (plan.validator(plan.limits()), Drafts::default());
+    let (mut validator, mut drafts) = (plan.validator(plan.limits), Drafts::default());
     let document = validator.check(source.as_bytes()).unwrap();
-    let report = plan.transforms(document.dtype).first().map(|it| it.run(document, &mut drafts));
+    let (binding, allowance) =
+        (plan.route(&document).transforms.first(), &mut Aggregate::default().begin());
+    let report = binding.map(|it| it.run(document, allowance, &mut drafts));
     let parse = |draft: starplane_pipeline::transform::Draft| {
         validator.check(draft.json).unwrap();
         serde_json::from_slice(draft.json).unwrap()
@@ -37,7 +41,8 @@ fn urls_of(documents: &[Value]) -> Vec<&str> {
 }
 
 fn limited(limits: Limits) -> Plan {
-    Plan::link(DocumentLimits::default(), &[Definition { limits, ..HttpUrl::definition() }])
+    let catalog = Catalog::default().transform(Definition { limits, ..HttpUrl::definition() });
+    Plan::link(&Config::built_in(&catalog).unwrap(), &Host::made_up(1, 1, 1), &Overrides::default())
         .unwrap()
 }
 

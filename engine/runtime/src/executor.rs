@@ -1,9 +1,12 @@
 //! One glommio executor on one pinned thread.
 
-use crate::mailbox::{self, Sender};
-use crate::oneshot;
+use crate::mailbox::{self, Receiver, Sender};
+use crate::{Timers, Watermark, oneshot};
+use futures_lite::FutureExt;
 use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares};
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use std::collections::HashMap;
 use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::thread::JoinHandle;
@@ -12,17 +15,13 @@ use std::time::Duration;
 /// glommio refuses to start with less.
 const LOCKED_MEMORY_MIN: u64 = 512 << 10;
 
-/// Which of an executor's task queues a task runs in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
-    /// Work that only this executor can do, and that others wait for.
-    Owned,
-    /// Work that any executor could do. It gets what time is left, so it drifts to those that have
-    /// the least work of their own.
-    Shared,
+/// A future, and the task queue that it runs in.
+pub(crate) struct Task {
+    /// The number of its dispatcher. Each has a queue on every executor that it uses.
+    pub queue: usize,
+    pub shares: usize,
+    pub future: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
-
-pub(crate) type Task = (Lane, Pin<Box<dyn Future<Output = ()> + Send>>);
 
 /// Why an executor could not start. Each message names the fix.
 #[derive(Debug, thiserror::Error)]
@@ -57,38 +56,49 @@ pub(crate) struct Executor {
 
 impl Executor {
     /// Starts a thread that runs every task it is sent, and ends when its mailbox is closed and
-    /// those tasks have ended.
-    pub fn start(name: String, cpu: usize) -> Result<Self, StartError> {
-        let ((tasks, inbox), (report, started)) =
-            (mailbox::bounded::<Task>(256), oneshot::channel());
-        let thread =
-            std::thread::Builder::new().name(name).stack_size(8 << 20).spawn(move || {
-                let executor = match build(cpu) {
-                    Ok(executor) => executor,
-                    Err(error) => return drop(report.send(Err(error))),
-                };
+    /// those tasks have ended. It also drives `timers`, if it is given them.
+    pub fn start(name: String, cpu: usize, timers: Option<Timers>) -> Result<Self, StartError> {
+        let ((tasks, inbox), (report, started)) = (mailbox::bounded(256), oneshot::channel());
+        let run = move || match build(cpu) {
+            Err(error) => drop(report.send(Err(error))),
+            Ok(executor) => {
                 let _ = report.send(Ok(()));
-                executor.run(async {
-                    // In a latency queue, a wake-up from another thread interrupts a busy executor.
-                    let latency = Latency::Matters(Duration::from_millis(100));
-                    let queue = |shares, name| {
-                        glommio::executor().create_task_queue(Shares::Static(shares), latency, name)
-                    };
-                    let (owned, shared, mut running) =
-                        (queue(1000, "owned"), queue(10, "shared"), Vec::new());
-                    while let Some((lane, task)) = inbox.recv().await {
-                        let queue = if lane == Lane::Owned { owned } else { shared };
-                        running.push(
-                            glommio::spawn_local_into(task, queue).expect("the queue exists"),
-                        );
-                    }
-                    for task in running {
-                        task.await;
-                    }
-                });
-            })?;
+                match timers {
+                    Some(timers) => executor.run(serve(inbox).or(timers.drive())),
+                    None => executor.run(serve(inbox)),
+                }
+            }
+        };
+        let thread = std::thread::Builder::new().name(name).stack_size(8 << 20).spawn(run)?;
         Ok(Self { tasks, thread, started })
     }
+}
+
+/// A cancelled glommio task leaks, so every task runs to its own end.
+async fn serve(inbox: Receiver<Task>) {
+    let (mut queues, mut spawned, ended) = (HashMap::new(), 0, Watermark::default());
+    while let Some(Task { queue, shares, future }) = inbox.recv().await {
+        let queue = *queues.entry(queue).or_insert_with(|| {
+            // In a latency queue, a wake-up from another thread interrupts a busy executor.
+            let latency = Latency::Matters(Duration::from_millis(100));
+            glommio::executor().create_task_queue(Shares::Static(shares), latency, "dispatcher")
+        });
+        let ended = ended.clone();
+        let task = async move {
+            future.await;
+            ended.raise(ended.get() + 1);
+        };
+        glommio::spawn_local_into(task, queue).expect("the queue exists").detach();
+        spawned += 1;
+    }
+    ended.reached(spawned).await;
+}
+
+/// Lets this thread, and those that it starts, run on `cpus` alone.
+pub fn confine(cpus: &[usize]) -> Result<(), StartError> {
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    sched_setaffinity(None, &set).map_err(|_| StartError::Pin(cpus[0]))
 }
 
 fn build(cpu: usize) -> Result<LocalExecutor, StartError> {

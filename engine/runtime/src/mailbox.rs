@@ -96,15 +96,31 @@ impl<T> Sender<T> {
     /// Sends, waiting for room.
     pub async fn send(&self, message: T) -> Result<(), Stopped> {
         let mut message = Some(message);
-        retry_on(&self.0.0.has_room, || match self.try_send(message.take()?) {
-            Ok(()) => Some(Ok(())),
-            Err(Refused::Closed(_)) => Some(Err(Stopped)),
-            Err(Refused::Full(refused)) => {
-                message = Some(refused);
-                None
-            }
+        self.deliver(&mut message).await;
+        message.map_or(Ok(()), |_| Err(Stopped))
+    }
+
+    /// Waits for room and takes `message`. It stays where it is if the mailbox closes, or if the
+    /// wait is given up.
+    pub async fn deliver(&self, message: &mut Option<T>) {
+        retry_on(&self.0.0.has_room, || {
+            let Err(refusal) = self.try_send(message.take()?) else { return Some(()) };
+            let is_closed = matches!(refusal, Refused::Closed(_));
+            let (Refused::Full(refused) | Refused::Closed(refused)) = refusal;
+            *message = Some(refused);
+            is_closed.then_some(())
         })
-        .await
+        .await;
+    }
+
+    /// How many messages are waiting, and how many could.
+    pub fn depth(&self) -> (usize, usize) {
+        (self.0.0.queue.len(), self.0.0.queue.capacity())
+    }
+
+    /// Whether it will refuse every message from now on.
+    pub fn is_closed(&self) -> bool {
+        self.0.0.closed.load(SeqCst)
     }
 
     /// Refuses further messages from every sender. One that is being sent at this moment may be

@@ -1,7 +1,7 @@
 //! Declared threads for work that blocks, which must never run on an executor.
 
 use crate::mailbox::{self, Sender};
-use crate::{StartError, oneshot};
+use crate::{StartError, confine, oneshot};
 use futures_lite::FutureExt;
 use futures_lite::future::block_on;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -23,17 +23,20 @@ pub struct Pool<S = ()> {
 pub struct Pending<T>(oneshot::Receiver<std::thread::Result<T>>);
 
 impl<S: Send + 'static> Pool<S> {
-    /// Starts one thread for each of `states`. Up to `queued_max` jobs may wait for them.
+    /// Starts one thread for each of `states`, confined to `cpus`. Up to `queued_max` jobs may wait
+    /// for them.
     pub fn start(
         name: &str,
+        cpus: &[usize],
         queued_max: usize,
         states: impl IntoIterator<Item = S>,
     ) -> Result<Self, StartError> {
         let (jobs, inbox) = mailbox::bounded::<Job<S>>(queued_max);
         let threads = states.into_iter().enumerate().map(|(number, mut state)| {
-            let inbox = inbox.clone();
+            let (inbox, cpus) = (inbox.clone(), cpus.to_vec());
             let thread = std::thread::Builder::new().name(format!("{name}-{number}"));
             thread.stack_size(8 << 20).spawn(move || {
+                confine(&cpus).unwrap_or_else(|error| tracing::warn!("{error}"));
                 while let Some(job) = block_on(inbox.recv()) {
                     job(&mut state);
                 }

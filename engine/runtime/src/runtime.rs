@@ -1,11 +1,12 @@
-//! The executors, and the control thread that watches their tasks.
+//! The executors, and the watch over the tasks that they cannot do without.
 
-use crate::executor::{Executor, Lane, StartError, Task};
-use crate::mailbox::{self, Sender};
-use crate::{CoreMap, Watermark, oneshot};
+use crate::executor::{Executor, StartError, Task};
+use crate::mailbox::Sender;
+use crate::{CoreMap, Dispatcher, Timers, Watermark, lock, oneshot};
 use futures_lite::future::{FutureExt, block_on};
 use std::error::Error;
-use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 /// The other side has stopped. If a failure stopped it, [`Runtime::stop`] says which.
@@ -16,6 +17,13 @@ pub struct Stopped;
 impl From<oneshot::Canceled> for Stopped {
     fn from(_: oneshot::Canceled) -> Self {
         Self
+    }
+}
+
+impl Stopped {
+    /// Whether this is among the causes of `error`, which then only follows a neighbour's end.
+    pub fn caused(error: &(dyn Error + 'static)) -> bool {
+        std::iter::successors(Some(error), |&error| error.source()).any(<dyn Error>::is::<Self>)
     }
 }
 
@@ -30,71 +38,128 @@ pub enum Failure {
     Panic(&'static str),
 }
 
-/// Starts tasks on a [`Runtime`].
-#[derive(Clone)]
-pub struct Spawner {
-    executors: Vec<Sender<Task>>,
-    failures: Sender<Failure>,
+/// Tells when a [`Runtime`] stops. Clones share it.
+#[derive(Clone, Default)]
+pub struct Watch {
     /// Raised to 1 to end every task.
     stopping: Watermark,
+    first_failure: Arc<Mutex<Option<Failure>>>,
+}
+
+impl Watch {
+    /// Waits until the runtime stops.
+    pub async fn stopped(&self) {
+        self.stopping.reached(1).await;
+    }
+
+    /// Waits for `future`, or until the runtime stops.
+    pub async fn guard<T, E: From<Stopped>>(
+        &self,
+        future: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let stopped = async {
+            self.stopped().await;
+            Err(Stopped.into())
+        };
+        future.or(stopped).await
+    }
+
+    pub(crate) fn fail(&self, failure: Failure) {
+        lock(&self.first_failure).get_or_insert(failure);
+        self.stopping.raise(1);
+    }
 }
 
 /// A set of pinned executors that stand or fall together.
 pub struct Runtime {
-    spawner: Spawner,
+    cores: CoreMap,
+    /// By the CPU that each is planned for.
+    data: Vec<(usize, Sender<Task>)>,
     control: Sender<Task>,
     threads: Vec<JoinHandle<()>>,
-    first_failure: oneshot::Receiver<Failure>,
+    dispatchers: AtomicUsize,
+    timers: Timers,
+    watch: Watch,
 }
 
 impl Runtime {
     /// Starts the threads of `cores`.
     pub fn start(cores: &CoreMap) -> Result<Self, StartError> {
-        let data = cores.data.iter().map(|&cpu| Executor::start(format!("data-{cpu}"), cpu));
-        let starting = data.chain([Executor::start("control".into(), cores.control)]);
+        let (cpus, timers) = (cores.executors(), Timers::default());
+        let data = |&cpu: &usize| Executor::start(format!("data-{cpu}"), cores.pin(cpu), None);
+        let control =
+            Executor::start("control".into(), cores.pin(cores.control), Some(timers.clone()));
         let (mut executors, mut threads) = (Vec::new(), Vec::new());
-        for executor in starting.collect::<Result<Vec<_>, _>>()? {
+        for executor in cpus.iter().map(data).chain([control]).collect::<Result<Vec<_>, _>>()? {
             block_on(executor.started)
                 .unwrap_or_else(|_| Err(StartError::IoUring("too old".into())))?;
             executors.push(executor.tasks);
             threads.push(executor.thread);
         }
-        let control = executors.pop().expect("control was started last");
-        let ((failures, reports), (report, first_failure)) =
-            (mailbox::bounded(1), oneshot::channel());
-        let spawner = Spawner { executors, failures, stopping: Watermark::default() };
-        let stopping = spawner.stopping.clone();
-        let watch = async move {
-            if let Some(failure) = reports.recv().await {
-                let _ = report.send(failure);
-                stopping.raise(1);
-            }
-        };
-        block_on(control.send((Lane::Owned, watch.boxed()))).expect("control is running");
         tracing::debug!(?cores, "executors started");
-        Ok(Self { spawner, control, threads, first_failure })
+        Ok(Self {
+            cores: cores.clone(),
+            control: executors.pop().expect("control comes last"),
+            data: cpus.into_iter().zip(executors).collect(),
+            threads,
+            dispatchers: AtomicUsize::new(0),
+            timers,
+            watch: Watch::default(),
+        })
     }
 
-    /// The means to start tasks here.
-    pub fn spawner(&self) -> &Spawner {
-        &self.spawner
+    /// A new dispatcher on the data executors of `cpus`. When an executor is busy, its dispatchers
+    /// get time in proportion to their `shares`, from 1 to 1000.
+    pub fn dispatcher(&self, name: &str, cpus: &[usize], shares: usize) -> Dispatcher {
+        let executors = self.data.iter().filter(|(cpu, _)| cpus.contains(cpu));
+        self.dispatcher_on(name, cpus, executors.map(|(_, tasks)| tasks.clone()).collect(), shares)
+    }
+
+    /// A new dispatcher on the control executor. It must run no data work.
+    pub fn control_dispatcher(&self, name: &str) -> Dispatcher {
+        self.dispatcher_on(name, &[self.cores.control], vec![self.control.clone()], 1000)
+    }
+
+    fn dispatcher_on(
+        &self,
+        name: &str,
+        cpus: &[usize],
+        executors: Vec<Sender<Task>>,
+        shares: usize,
+    ) -> Dispatcher {
+        assert_eq!(executors.len(), cpus.len(), "each CPU of `{name}` has an executor");
+        let queue = self.dispatchers.fetch_add(1, Relaxed);
+        Dispatcher::new(name, self.cores.pins(cpus), executors, queue, shares, self.watch.clone())
+    }
+
+    /// Its timers.
+    pub fn timers(&self) -> &Timers {
+        &self.timers
+    }
+
+    /// Tells when it stops.
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+
+    /// Waits for `future` on a thread outside the runtime, or until the runtime stops.
+    pub fn block_on<T, E: From<Stopped>>(
+        &self,
+        future: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        block_on(self.watch.guard(future))
     }
 
     /// Ends every task and thread, and returns the first failure, if there was one.
     pub fn stop(mut self) -> Result<(), Failure> {
         self.join();
-        self.first_failure.try_recv().ok().flatten().map_or(Ok(()), Err)
+        lock(&self.watch.first_failure).take().map_or(Ok(()), Err)
     }
 
     fn join(&mut self) {
-        self.spawner.stopping.raise(1);
-        self.spawner.executors.iter().for_each(Sender::close);
-        // Control goes last, so that it hears of a failure in a task's last moments.
-        let control = self.threads.pop();
+        self.watch.stopping.raise(1);
+        self.data.iter().map(|(_, tasks)| tasks).chain([&self.control]).for_each(Sender::close);
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
-        self.spawner.failures.close();
-        self.control.close();
-        drop(control.map(JoinHandle::join));
     }
 }
 
@@ -104,64 +169,6 @@ impl Drop for Runtime {
     }
 }
 
-impl Spawner {
-    /// The number of data executors.
-    pub fn executors(&self) -> usize {
-        self.executors.len()
-    }
-
-    /// Runs `task` on the executor with this number, which wraps around. If the task fails or
-    /// panics, the whole runtime stops. Ending with [`Stopped`] in its chain of causes is no
-    /// failure: it is only following a neighbour.
-    pub fn spawn<E: Error + Send + Sync + 'static>(
-        &self,
-        executor: usize,
-        name: &'static str,
-        task: impl Future<Output = Result<(), E>> + Send + 'static,
-    ) {
-        self.spawn_in(Lane::Owned, executor, name, task);
-    }
-
-    /// Like [`Spawner::spawn`], in any lane.
-    pub fn spawn_in<E: Error + Send + Sync + 'static>(
-        &self,
-        lane: Lane,
-        executor: usize,
-        name: &'static str,
-        task: impl Future<Output = Result<(), E>> + Send + 'static,
-    ) {
-        let (failures, stopping) = (self.failures.clone(), self.stopping.clone());
-        let watched = async move {
-            let failure = match AssertUnwindSafe(task).catch_unwind().await {
-                Ok(Err(error)) if !is_stopped(&error) => Failure::Error(error.into()),
-                Ok(_) => return,
-                Err(_) => Failure::Panic(name),
-            };
-            tracing::debug!(task = name, %failure, "task failed");
-            // A full mailbox already holds an earlier failure.
-            let _ = failures.try_send(failure);
-        };
-        let task = watched.or(async move { stopping.reached(1).await });
-        // A runtime that has stopped drops the task, which closes its mailboxes.
-        let _ = block_on(self.executors[executor % self.executors()].send((lane, task.boxed())));
-    }
-
-    /// Waits for `future` on a thread outside the runtime, or until the runtime stops.
-    pub fn block_on<T>(
-        &self,
-        future: impl Future<Output = Result<T, Stopped>>,
-    ) -> Result<T, Stopped> {
-        block_on(future.or(async {
-            self.stopping.reached(1).await;
-            Err(Stopped)
-        }))
-    }
-}
-
-fn is_stopped(error: &(dyn Error + 'static)) -> bool {
-    std::iter::successors(Some(error), |&error| error.source()).any(<dyn Error>::is::<Stopped>)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -169,11 +176,12 @@ mod tests {
 
     #[test]
     fn each_executor_is_pinned_to_its_cpu() {
-        let cores = CoreMap::for_host(None);
+        let cores = CoreMap::for_host();
         let runtime = Runtime::start(&cores).unwrap();
-        for (executor, &cpu) in cores.data.iter().enumerate() {
+        let dispatcher = runtime.dispatcher("test", &cores.store, 1000);
+        for (executor, &cpu) in cores.store.iter().enumerate() {
             let (answer, allowed) = oneshot::channel();
-            runtime.spawner().spawn(executor, "probe", async {
+            dispatcher.spawn(executor, "probe", async {
                 answer.send(core_affinity::get_core_ids()).map_err(|_| Stopped)
             });
             assert_eq!(block_on(allowed).unwrap(), Some(vec![core_affinity::CoreId { id: cpu }]));
@@ -183,10 +191,12 @@ mod tests {
 
     #[test]
     fn a_panic_stops_every_task_and_is_reported() {
-        let runtime = Runtime::start(&CoreMap::for_host(None)).unwrap();
-        runtime.spawner().spawn(0, "bystander", pending::<Result<(), Stopped>>());
-        runtime.spawner().spawn::<Stopped>(1, "culprit", async { panic!("on purpose") });
-        assert_eq!(runtime.spawner().block_on(pending::<Result<(), _>>()), Err(Stopped));
+        let cores = CoreMap::for_host();
+        let runtime = Runtime::start(&cores).unwrap();
+        let dispatcher = runtime.dispatcher("test", &cores.store, 1000);
+        dispatcher.spawn(0, "bystander", pending::<Result<(), Stopped>>());
+        dispatcher.spawn::<Stopped>(1, "culprit", async { panic!("on purpose") });
+        assert_eq!(runtime.block_on(pending::<Result<(), _>>()), Err(Stopped));
         assert!(matches!(runtime.stop(), Err(Failure::Panic("culprit"))));
     }
 }

@@ -34,6 +34,11 @@ impl Slot {
     pub fn shard(self, shards: usize) -> usize {
         self.index() * shards / Self::COUNT
     }
+
+    /// The numbers of the slots that one of `shards` shards owns.
+    pub fn owned_by(shard: usize, shards: usize) -> std::ops::Range<usize> {
+        (shard * Self::COUNT).div_ceil(shards)..((shard + 1) * Self::COUNT).div_ceil(shards)
+    }
 }
 
 #[cfg(test)]
@@ -51,6 +56,7 @@ mod tests {
         for shards in 1..=128 {
             let mut owned = vec![0; shards];
             (0..Slot::COUNT as u64).for_each(|slot| owned[Slot::of_hash(slot).shard(shards)] += 1);
+            assert!((0..shards).all(|shard| Slot::owned_by(shard, shards).len() == owned[shard]));
             assert!(owned.iter().max().unwrap() - owned.iter().min().unwrap() <= 1);
         }
     }

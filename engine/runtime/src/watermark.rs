@@ -26,8 +26,19 @@ impl Watermark {
         self.0.1.notify(usize::MAX);
     }
 
+    /// Raises it by one, for those who wait for any change.
+    pub fn bump(&self) {
+        self.0.0.fetch_add(1, SeqCst);
+        self.0.1.notify(usize::MAX);
+    }
+
+    /// Waits until `attempt` gives something. It is tried again each time this rises.
+    pub async fn until<T>(&self, attempt: impl FnMut() -> Option<T>) -> T {
+        retry_on(&self.0.1, attempt).await
+    }
+
     /// Waits until it stands at `level` or higher.
     pub async fn reached(&self, level: u64) {
-        retry_on(&self.0.1, || (self.get() >= level).then_some(())).await;
+        self.until(|| (self.get() >= level).then_some(())).await;
     }
 }

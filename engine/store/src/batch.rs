@@ -7,7 +7,8 @@ use crate::sealed::Stored;
 use crate::{Address, Content, Kind, Label, Name, Quarantined, Record, outcome, quarantine};
 use bytes::Bytes;
 use starplane_codec::{Document, Dtype, Found, Refusal, Selector, Span, json};
-use starplane_runtime::{Clock, Permit, Slot};
+use starplane_runtime::supervision::Handle;
+use starplane_runtime::{Clock, Slot};
 use std::sync::Arc;
 
 /// How a document comes to the store.
@@ -22,7 +23,14 @@ pub enum Intent {
     /// The engine made it from the record at this address. What it makes from a later record
     /// replaces it.
     Follow(Address),
+    /// It is a workflow's message, caused by the record at this address. One with its ID is logged
+    /// only once.
+    Message(Address),
 }
+
+/// Says whether the second record may be offered against the first, which is stored under its ID.
+/// It is asked at the moment of the ruling, so nothing can come between.
+pub type Guard = Arc<dyn Fn(&Record, &Record) -> bool + Send + Sync>;
 
 /// Where a record came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,14 +42,23 @@ pub struct Origin {
 }
 
 /// What the plan says of a document.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Routing {
-    /// The string that is its key.
-    pub key: Selector,
+    /// Where the string that is its key lies in it.
+    pub key: Span,
+    /// Who is to work on it, as a number below [`Routing::ROUTES`]. The store only keeps this.
+    pub route: u8,
     /// Whether it is restricted.
     pub restricted: bool,
     /// Whether a reader of the log will want its selected fields.
     pub keep_fields: bool,
+    /// A note for that reader, which is kept with them.
+    pub hint: bool,
+}
+
+impl Routing {
+    /// How many routes a label can tell apart.
+    pub const ROUTES: usize = (1 << u16::BITS) / Slot::COUNT;
 }
 
 #[derive(Clone, Copy)]
@@ -63,10 +80,13 @@ pub struct Batch {
     /// Apart from `offers`, since every shard reads all of them to find its own.
     pub(crate) names: Vec<Name>,
     pub(crate) offers: Vec<Offer>,
-    pub(crate) parsed: Vec<(Dtype, Found)>,
+    pub(crate) parsed: Vec<(Dtype, bool, Found)>,
     pub(crate) files: Vec<Arc<str>>,
-    /// Held for as long as the buffers are.
-    pub(crate) _permit: Option<Arc<Permit>>,
+    /// An offer that this denies has the outcome [`Denied`](crate::Outcome::Denied).
+    pub guard: Option<Guard>,
+    /// The generation that made it. If that is fenced before the batch has its place in the commit
+    /// order, none of it is stored, and its ticket is cancelled.
+    pub maker: Option<Handle>,
 }
 
 impl Batch {
@@ -105,9 +125,16 @@ impl Batch {
         span.of(buffer)
     }
 
-    /// What a record is.
-    pub fn kind(&self, ordinal: usize) -> Kind {
-        self.offers[ordinal].label.kind
+    /// The label and length of each record.
+    pub fn labels(&self) -> impl Iterator<Item = (&Label, usize)> {
+        self.offers.iter().map(|offer| (&offer.label, offer.body.len()))
+    }
+
+    /// Takes out the records whose ordinals are not to be kept.
+    pub fn retain(&mut self, keep: impl Fn(usize) -> bool) {
+        let (mut names, mut offers) = (0.., 0..);
+        self.names.retain(|_| names.next().is_some_and(&keep));
+        self.offers.retain(|_| offers.next().is_some_and(&keep));
     }
 
     /// A record as it was offered.
@@ -153,11 +180,13 @@ impl BatchBuilder<'_> {
             Intent::Ingest | Intent::Replace => (Kind::Sent, 0),
             Intent::Mention(cause) => (Kind::Placeholder, cause.get()),
             Intent::Follow(cause) => (Kind::Derived, cause.get()),
+            Intent::Message(cause) => (Kind::Message, cause.get()),
         };
         let digest = match kind {
             Kind::Placeholder => {
                 outcome::mention_digest(self.identity.digest(Subject::Id, 0, &id), cause)
             }
+            Kind::Message => self.identity.digest(Subject::Message, 0, &id),
             _ => self.identity.digest(Subject::Document, cause, document.json),
         };
         let fields = Fields {
@@ -165,13 +194,14 @@ impl BatchBuilder<'_> {
             version: document.span(Selector::VERSION),
             dataset: document.span(Selector::DATASET),
             dtype: document.span(Selector::DTYPE),
-            key: document.span(routing.key),
+            key: routing.key,
         };
-        let key_slot = key_slot(&json::decode_bytes(fields.key.of(document.json)));
+        let key_slot = key_slot(&json::decode_bytes(fields.key.of(document.json)))
+            + u16::from(routing.route) * Slot::COUNT as u16;
         let (restricted, explicit) = (routing.restricted, intent == Intent::Replace);
         let label = Label { kind, restricted, explicit, key_slot, cause, digest, fields };
         let parsed = routing.keep_fields.then(|| {
-            self.batch.parsed.push((document.dtype, *document.found));
+            self.batch.parsed.push((document.dtype, routing.hint, *document.found));
             self.batch.parsed.len() as u32 - 1
         });
         let body = match self.batch.bytes.element_offset(&document.json[0]) {
@@ -223,9 +253,9 @@ impl BatchBuilder<'_> {
         self.push(quarantined.name, Offer { label, body, origin: Origin::default(), parsed: None });
     }
 
-    /// The finished batch. `permit` is held until the last reader has let go of it.
-    pub fn finish(self, permit: Option<Arc<Permit>>) -> Batch {
-        Batch { made: self.made.into(), _permit: permit, ..self.batch }
+    /// The finished batch.
+    pub fn finish(self) -> Batch {
+        Batch { made: self.made.into(), ..self.batch }
     }
 
     fn make(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Span {

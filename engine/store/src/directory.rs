@@ -40,9 +40,14 @@ impl Directory {
         self.check("sync", name, self.0.sync_folder(name))
     }
 
+    /// The names of a folder's files. One that does not exist has none.
+    pub fn list(&self, folder: &str) -> Result<Vec<String>, Error> {
+        Ok(self.check("list", folder, if_found(self.0.list(folder)))?.unwrap_or_default())
+    }
+
     /// The addresses that the files of a folder are named for, in order.
     pub fn addresses(&self, folder: &str, extension: &str) -> Result<Vec<u64>, Error> {
-        let names = self.check("list", folder, if_found(self.0.list(folder)))?.unwrap_or_default();
+        let names = self.list(folder)?;
         let address = |name: &String| u64::from_str_radix(name.strip_suffix(extension)?, 16).ok();
         let mut addresses: Vec<_> = names.iter().filter_map(address).collect();
         addresses.sort_unstable();

@@ -33,6 +33,7 @@ pub(crate) enum Subject {
     Rejected,
     Conflict,
     Meaning,
+    Message,
 }
 
 #[derive(Clone)]

@@ -17,6 +17,7 @@
 //! lock                      held by the one writer
 //! log/<address>.segment     frames of records
 //! index/<address>.entries   the checkpoint of one segment
+//! state/<owner>.<shard>     a checkpoint of keyed state
 //! torn/                     what recovery set aside
 //! ```
 //!
@@ -37,23 +38,26 @@ mod record;
 mod recovery;
 mod sealed;
 mod snapshot;
+mod state;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod verify;
 mod writer;
 
-pub use batch::{Batch, BatchBuilder, Intent, Origin, Routing};
+pub use batch::{Batch, BatchBuilder, Guard, Intent, Origin, Routing};
 pub use disk::{Access, Disk, File, HostDisk};
 pub use error::{Damage, Error};
 pub use log::{Frame, Logged};
+pub use mark::Cursors;
 pub use outcome::Outcome;
 pub use quarantine::{Content, Quarantined};
 pub use record::{Address, Kind, Label, Name, Record};
 pub use recovery::{Recovered, TornTail};
 pub use snapshot::Snapshot;
+pub use state::{SavedSlot, StateKey};
 pub use verify::Verification;
-pub use writer::{Cursor, Feed, Options, ReadAhead, Receipt, Store, Ticket};
+pub use writer::{Follower, Options, ReadAhead, Receipt, Store, Ticket};
 
 /// The version of every file's format. Any change to a stored byte raises it.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;

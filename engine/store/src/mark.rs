@@ -10,6 +10,9 @@ use crate::{Access, Damage, Error};
 
 pub(crate) const FILE: &str = "commit";
 
+/// Positions in the log, by name. With 16 bytes more for each, they must come to less than 4000.
+pub type Cursors = Vec<(String, u64)>;
+
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
 )]
@@ -18,7 +21,7 @@ pub(crate) struct Mark {
     pub turn: u64,
     /// The address after the last committed frame.
     pub committed: u64,
-    pub cursors: Vec<(String, u64)>,
+    pub cursors: Cursors,
 }
 
 impl Sealed for Mark {
@@ -73,12 +76,13 @@ impl MarkFile {
         Ok(Self { file: directory.open(FILE, Access::Write)?, last })
     }
 
-    /// Makes a new mark durable. Cursors that are not named keep their positions.
-    pub fn write(&mut self, committed: u64, cursors: Vec<(String, u64)>) -> Result<(), Error> {
+    /// Makes a new mark durable. Without `cursors`, they stay as they were.
+    pub fn write(&mut self, committed: u64, cursors: Option<Cursors>) -> Result<(), Error> {
         let mark = &mut self.last;
         (mark.turn, mark.committed) = (mark.turn + 1, committed);
-        mark.cursors.retain(|(name, _)| cursors.iter().all(|(moved, _)| moved != name));
-        mark.cursors.extend(cursors);
+        if let Some(cursors) = cursors {
+            mark.cursors = cursors;
+        }
         self.file.write_at(&mark.block(), mark.turn % 2 * BLOCK as u64)?;
         self.file.sync()
     }

@@ -20,6 +20,8 @@ pub enum Outcome {
     Conflict,
     /// It was refused before it reached the store, and goes to quarantine.
     Rejected,
+    /// Its batch's guard did not let it touch what is stored under its ID. Nothing is kept of it.
+    Denied,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,7 @@ impl Ruling {
     pub const ACCEPT: Self = Self { outcome: Outcome::Accepted, write: true };
     const UPDATE: Self = Self { outcome: Outcome::Updated, write: true };
     pub const DUPLICATE: Self = Self { outcome: Outcome::Duplicate, write: false };
+    pub const DENY: Self = Self { outcome: Outcome::Denied, write: false };
     const CONFLICT: Self = Self { outcome: Outcome::Conflict, write: false };
 
     fn or_duplicate(self, condition: bool) -> Self {
@@ -74,10 +77,10 @@ pub(crate) fn at_a_glance(stored: &Entry, offered: &Label) -> Glance {
                 (offered.restricted, offered.digest) < (stored.restricted(), stored.digest());
             Glance::Settled(Ruling { write, ..Ruling::DUPLICATE })
         }
-        (stored, offered) if stored.is_quarantine() && offered.is_quarantine() && same_digest => {
+        (stored, offered) if !stored.has_id() && !offered.has_id() && same_digest => {
             Glance::Settled(Ruling::ACCEPT.or_duplicate(stored != offered))
         }
-        (stored, offered) if stored.is_quarantine() || offered.is_quarantine() => Glance::Stranger,
+        (stored, offered) if !stored.has_id() || !offered.has_id() => Glance::Stranger,
         _ => Glance::Unsure,
     }
 }
@@ -103,7 +106,10 @@ pub(crate) fn judge(
         // Both follow one source. The log's order decides, so a replay changes nothing.
         (kind, _) if follows(stored) && follows(offered) => {
             let ruling = if kind == Kind::Tombstone { Ruling::ACCEPT } else { Ruling::UPDATE };
-            ruling.or_duplicate(offered.label.cause > stored.label.cause)
+            // A changed transform or workflow may make something else of the same record.
+            let is_remade = [kind, offered.label.kind] == [Kind::Derived; 2]
+                && offered.label.cause == stored.label.cause;
+            ruling.or_duplicate(is_remade || offered.label.cause > stored.label.cause)
         }
         // The engine retracts only what it made.
         (_, Kind::Tombstone) if follows(offered) => Ruling::DUPLICATE,

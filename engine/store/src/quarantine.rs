@@ -82,8 +82,11 @@ impl Quarantined {
         } else {
             Subject::Rejected
         };
+        // Each workflow or transform that fails on a record has its own note of it.
+        let is_failure = self.error == Category::ProcessingFailure.name();
+        let salt = if is_failure { identity.name(self.file.as_bytes()).hash() } else { 0 };
         let digest = match &self.content {
-            Content::Whole(bytes) => identity.digest(subject, 0, bytes),
+            Content::Whole(bytes) => identity.digest(subject, salt, bytes),
             Content::Excerpt(excerpt) => identity.digest(subject, excerpt.length, &excerpt.sha256),
         };
         (identity.name(&digest.to_le_bytes()), Label::bare(Kind::Quarantined, digest))

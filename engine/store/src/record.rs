@@ -23,7 +23,9 @@ pub type Address = NonZero<u64>;
 
 /// What the index knows an ID by: 60 bits of a keyed hash, and a number that tells apart the rare
 /// IDs which share them. Within one store, no two IDs have the same name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Archive, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Archive, Serialize, Deserialize,
+)]
 pub struct Name(u64);
 
 impl Name {
@@ -70,16 +72,20 @@ pub enum Kind {
     Quarantined,
     /// The release of a refused record from quarantine.
     Released,
+    /// A message from one workflow to another. Its body has the form of a document, but it is
+    /// never served as one.
+    Message,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Sent,
         Self::Derived,
         Self::Placeholder,
         Self::Tombstone,
         Self::Quarantined,
         Self::Released,
+        Self::Message,
     ];
 
     /// Whether the body is a StarIntel document.
@@ -88,7 +94,13 @@ impl Kind {
         matches!(self, Self::Sent | Self::Derived | Self::Placeholder)
     }
 
-    /// Whether it belongs to quarantine, and so has no ID.
+    /// Whether it stands under a document's ID. Other records are known by their digests.
+    #[inline]
+    pub fn has_id(self) -> bool {
+        self.is_document() || self == Self::Tombstone
+    }
+
+    /// Whether it belongs to quarantine.
     #[inline]
     pub fn is_quarantine(self) -> bool {
         matches!(self, Self::Quarantined | Self::Released)
@@ -114,6 +126,7 @@ pub struct Label {
     pub restricted: bool,
     /// Whether it came as an explicit update.
     pub(crate) explicit: bool,
+    /// Its key's slot, and above that its route.
     pub(crate) key_slot: u16,
     /// The address of the record that it follows from, or zero.
     pub(crate) cause: u64,
@@ -132,6 +145,17 @@ impl Label {
     #[inline]
     pub fn key_slot(&self) -> Slot {
         Slot::of_hash(self.key_slot.into())
+    }
+
+    /// The [`Routing::route`](crate::Routing::route) that it was stored with.
+    #[inline]
+    pub fn route(&self) -> u8 {
+        (usize::from(self.key_slot) / Slot::COUNT) as u8
+    }
+
+    /// The address of the record that it follows from, if the engine made it.
+    pub fn cause(&self) -> Option<Address> {
+        Address::new(self.cause)
     }
 }
 
@@ -225,6 +249,11 @@ impl Record {
     /// The key whose shard works on the document.
     pub fn key(&self) -> Cow<'_, str> {
         text(self.label.fields.key, &self.body)
+    }
+
+    /// Whether both are the same record, byte for byte.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.label == other.label && self.body == other.body
     }
 
     pub(crate) fn version(&self) -> Decimal<'_> {

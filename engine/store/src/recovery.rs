@@ -6,9 +6,8 @@ use crate::directory::{Directory, Handle};
 use crate::identity::Identity;
 use crate::index::{Checkpoint, Draft, Index};
 use crate::log::{self, Log, segment_name};
-use crate::mark::{self, Mark, MarkFile};
+use crate::mark::{self, Cursors, Mark, MarkFile};
 use crate::survey::Survey;
-use crate::writer::Follower;
 use crate::{Access, Disk, Error};
 use starplane_runtime::Clock;
 use std::path::PathBuf;
@@ -40,7 +39,6 @@ pub struct Recovered {
     /// The checkpoint of the last segment, which ends where the log does.
     pub(crate) draft: Draft,
     pub(crate) quarantine_bytes: i64,
-    pub(crate) followers: Vec<Follower>,
 }
 
 impl Recovered {
@@ -89,7 +87,7 @@ impl Recovered {
             survey.identity.store,
             survey.segments().map(|it| it.start).collect(),
         );
-        let (Survey { identity, mark, .. }, followers) = (survey, Vec::new());
+        let Survey { identity, mark, .. } = survey;
         Ok(Self {
             torn_tail,
             lock,
@@ -101,8 +99,17 @@ impl Recovered {
             shards,
             draft,
             quarantine_bytes,
-            followers,
         })
+    }
+
+    /// The end of the committed log.
+    pub fn committed(&self) -> u64 {
+        self.draft.end
+    }
+
+    /// The cursors, as they were last saved.
+    pub fn cursors(&self) -> &Cursors {
+        &self.mark.cursors
     }
 }
 

@@ -41,10 +41,10 @@ where
 pub(crate) trait Sealed: Stored {
     const MAGIC: &[u8; 8];
 
-    fn seal(&self, out: &mut Vec<u8>) {
+    fn seal(&self, version: u32, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(Self::MAGIC);
-        out.extend_from_slice(&FORMAT_VERSION.to_le_bytes());
+        out.extend_from_slice(&version.to_le_bytes());
         out.extend_from_slice(&[0; 4]);
         self.append_to(out);
         let length = (out.len() - start - PREFIX_BYTES) as u32;
@@ -53,8 +53,12 @@ pub(crate) trait Sealed: Stored {
     }
 
     fn sealed(&self) -> Vec<u8> {
+        self.sealed_as(FORMAT_VERSION)
+    }
+
+    fn sealed_as(&self, version: u32) -> Vec<u8> {
         let mut out = Vec::new();
-        self.seal(&mut out);
+        self.seal(version, &mut out);
         out
     }
 
@@ -78,6 +82,11 @@ pub(crate) trait Sealed: Stored {
             end + CHECKSUM_BYTES,
         ))
     }
+}
+
+/// The format of bytes that have been unsealed.
+pub(crate) fn version_of(sealed: &[u8]) -> u32 {
+    u32::from_le_bytes(*sealed[8..].first_chunk().expect("it has a prefix"))
 }
 
 /// Whether padding is as it was written.

@@ -36,7 +36,7 @@ impl Snapshot {
             let candidates = entries.iter().rev().filter(|entry| entry.name.hash() == name.hash());
             for address in candidates.filter_map(|entry| entry.place().address()) {
                 let record = reader.record(address)?;
-                if !record.label.kind.is_quarantine() && record.id() == id {
+                if record.label.kind.has_id() && record.id() == id {
                     return Ok(Some(record));
                 }
             }

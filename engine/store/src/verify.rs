@@ -3,7 +3,7 @@
 use crate::index::{Checkpoint, Draft};
 use crate::log::Reader;
 use crate::survey::Survey;
-use crate::{Damage, Error};
+use crate::{Damage, Error, state};
 use std::ops::Range;
 
 /// What [`Snapshot::verify`](crate::Snapshot::verify) found.
@@ -40,6 +40,9 @@ pub(crate) fn verify(
     for segment in survey.segments() {
         found.segments += 1;
         check_segment(survey, segment, &mut found, &mut progress)?;
+    }
+    for part in state::parts(&survey.log)? {
+        note(part.read(&survey.log), &mut found.mendable)?;
     }
     Ok(found)
 }
@@ -78,11 +81,11 @@ fn check_segment(
 }
 
 fn compare(
-    Checkpoint { file, .. }: &Checkpoint,
+    Checkpoint { file, version, .. }: &Checkpoint,
     expected: &Draft,
     store: u64,
 ) -> Result<(), Error> {
-    let length = expected.encode(store, |piece, offset| {
+    let length = expected.encode(store, *version, |piece, offset| {
         match file.read(offset, piece.len())?.iter().zip(piece).position(|(a, b)| a != b) {
             Some(same) => Err(file.damage(offset + same as u64, "it does not agree with the log")),
             None => Ok(()),

@@ -1,4 +1,4 @@
-//! Documents that transforms have made, and that ingest has yet to see.
+//! Documents that transforms and workflows have made, and that ingest has yet to see.
 
 use starplane_codec::Span;
 use std::ops::Range;
@@ -14,10 +14,22 @@ pub enum Role {
     Follower,
 }
 
+/// Why a draft was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// As a [`Role::Placeholder`].
+    Mention,
+    /// As a [`Role::Follower`].
+    Follow,
+    /// By a workflow, which may replace it later.
+    Stand,
+    /// As a workflow's message.
+    Message,
+}
+
 /// One of some [`Drafts`].
 pub struct Draft<'a> {
-    /// How it stands to its source.
-    pub role: Role,
+    pub(crate) purpose: Purpose,
     /// The JSON token of its ID.
     pub id: &'a [u8],
     /// The document.
@@ -25,7 +37,7 @@ pub struct Draft<'a> {
 }
 
 pub(super) struct Place {
-    pub role: Role,
+    pub purpose: Purpose,
     pub id: Span,
     pub json: Span,
 }
@@ -45,7 +57,7 @@ impl Drafts {
 
     pub(crate) fn range(&self, range: Range<usize>) -> impl Iterator<Item = Draft<'_>> {
         let draft = |place: &Place| Draft {
-            role: place.role,
+            purpose: place.purpose,
             id: place.id.of(&self.buffer),
             json: place.json.of(&self.buffer),
         };
@@ -67,11 +79,11 @@ impl Drafts {
     }
 
     /// Gives up the buffer, and where each draft is in it.
-    pub(crate) fn take(&mut self) -> (Vec<u8>, impl Iterator<Item = (Role, Span)>) {
+    pub(crate) fn take(&mut self) -> (Vec<u8>, impl Iterator<Item = (Purpose, Span)>) {
         let next = Vec::with_capacity(self.buffer.len() * 5 / 4);
         (
             std::mem::replace(&mut self.buffer, next),
-            self.places.drain(..).map(|it| (it.role, it.json)),
+            self.places.drain(..).map(|it| (it.purpose, it.json)),
         )
     }
 }

@@ -11,15 +11,20 @@
 mod drafts;
 mod http_url;
 mod run;
+pub(crate) mod starlang;
+mod writer;
 
+pub(crate) use drafts::Purpose;
 pub use drafts::{Draft, Drafts, Role};
 pub use http_url::HttpUrl;
-pub use run::{Limit, Report, Run, Text, Writer};
+pub use run::{Limit, Report, Run, Text};
+pub use writer::Writer;
 
 use sha2::{Digest, Sha256};
 use starplane_codec::{Document, Selector};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// The code of a transform.
 pub trait Adapter: Send + Sync {
@@ -61,20 +66,71 @@ impl Default for Limits {
     }
 }
 
+/// What all the transforms of one document may use between them.
+#[derive(Clone, Copy, Debug)]
+pub struct Aggregate {
+    /// Bytes of text.
+    pub input_bytes: usize,
+    /// Documents that they make.
+    pub outputs: usize,
+    /// Their bytes.
+    pub output_bytes: usize,
+    /// The time from the start of the first to the end of the last.
+    pub time: Duration,
+}
+
+impl Default for Aggregate {
+    fn default() -> Self {
+        let time = Duration::from_secs(10);
+        Self { input_bytes: 4 << 20, outputs: 4096, output_bytes: 16 << 20, time }
+    }
+}
+
+/// What is left of an [`Aggregate`], for one document.
+pub struct Allowance {
+    left: Aggregate,
+    deadline: Instant,
+}
+
+impl Aggregate {
+    /// Starts the clock for one document.
+    pub fn begin(self) -> Allowance {
+        Allowance { left: self, deadline: Instant::now() + self.time }
+    }
+}
+
 /// A transform as it is configured.
 #[derive(Clone)]
 pub struct Definition {
+    /// What manifests call it.
+    pub name: String,
     /// Its code.
     pub adapter: Arc<dyn Adapter>,
     /// Each dtype that it takes, with the paths of the string fields that it reads, in order.
     pub selectors: Vec<(String, Vec<String>)>,
     /// Its limits.
     pub limits: Limits,
+    /// The digest of its declaration, if it has one.
+    pub declared_digest: Option<String>,
 }
 
 impl Definition {
     /// The SHA-256, in hex, of everything that decides its output.
     pub fn digest(&self) -> String {
+        self.declared_digest.clone().unwrap_or_else(|| self.digest_of_settings(""))
+    }
+
+    /// The same transform with other selectors and limits, and so with another digest.
+    pub(crate) fn narrowed(&self, selectors: Vec<(String, Vec<String>)>, limits: Limits) -> Self {
+        let is_changed = (&selectors, limits) != (&self.selectors, self.limits);
+        let mut narrowed = Self { selectors, limits, ..self.clone() };
+        if is_changed {
+            narrowed.declared_digest = Some(narrowed.digest_of_settings(&self.digest()));
+        }
+        narrowed
+    }
+
+    fn digest_of_settings(&self, parent: &str) -> String {
         let Limits { input_bytes_max, candidates_max, outputs_max, output_bytes_max } = self.limits;
         let mut lines: Vec<_> = self
             .selectors
@@ -84,29 +140,35 @@ impl Definition {
         lines.sort();
         let (id, lines) = (self.adapter.id(), lines.concat());
         let text = format!(
-            "{id}\n{input_bytes_max} {candidates_max} {outputs_max} {output_bytes_max}\n{lines}"
+            "{parent}{id}\n{input_bytes_max} {candidates_max} {outputs_max} {output_bytes_max}\n{lines}"
         );
         faster_hex::hex_string(&Sha256::digest(text))
     }
 }
 
 /// A definition, linked to one dtype of a [`Plan`](crate::Plan).
+#[derive(Clone)]
 pub struct Binding {
+    name: String,
     pub(crate) adapter: Arc<dyn Adapter>,
-    pub(crate) selectors: Vec<(String, Selector)>,
+    selectors: Vec<(String, Selector)>,
     limits: Limits,
     digest: String,
 }
 
 impl Binding {
-    pub(crate) fn new(definition: &Definition) -> Self {
-        let Definition { adapter, limits, .. } = definition;
-        Self {
-            adapter: adapter.clone(),
-            selectors: Vec::new(),
-            limits: *limits,
-            digest: definition.digest(),
-        }
+    pub(crate) fn new(definition: &Definition, selectors: Vec<(String, Selector)>) -> Self {
+        let (name, adapter) = (definition.name.clone(), definition.adapter.clone());
+        Self { name, adapter, selectors, limits: definition.limits, digest: definition.digest() }
+    }
+
+    /// The name of its definition.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn digest(&self) -> &str {
+        &self.digest
     }
 
     /// Whether a run could make anything.
@@ -116,20 +178,35 @@ impl Binding {
         tokens.any(|token| self.adapter.may_find(token))
     }
 
-    /// Runs the transform, and adds what it makes to `drafts`. One that panics adds nothing, and
-    /// harms no other.
-    pub fn run(&self, source: Document, drafts: &mut Drafts) -> Report {
-        let first = drafts.len();
-        let mut run = Run::new(self, source, drafts);
-        let ending = catch_unwind(AssertUnwindSafe(|| self.adapter.run(&mut run)));
+    /// Runs the transform, and adds what it makes to `drafts`. One that panics or misses the
+    /// deadline adds nothing, and takes nothing from those that have run.
+    pub fn run(&self, source: Document, allowance: &mut Allowance, drafts: &mut Drafts) -> Report {
+        let (first, bytes, left) = (drafts.len(), drafts.bytes(), &mut allowance.left);
+        let limits = Limits {
+            input_bytes_max: self.limits.input_bytes_max.min(left.input_bytes),
+            candidates_max: self.limits.candidates_max,
+            outputs_max: self.limits.outputs_max.min(left.outputs),
+            output_bytes_max: self.limits.output_bytes_max.min(left.output_bytes),
+        };
+        let mut run = Run::new(self, limits, allowance.deadline, source, drafts);
+        let ending = match left.time.is_zero() {
+            true => Ok(Err(Limit::Deadline)),
+            false => catch_unwind(AssertUnwindSafe(|| self.adapter.run(&mut run))),
+        };
         let mut report = run.report;
+        left.input_bytes -= run.input_bytes;
+        left.time = allowance.deadline.saturating_duration_since(Instant::now());
         match ending {
+            Ok(_) if left.time.is_zero() => report.limit = Some(Limit::Deadline),
             Ok(ending) => report.limit = ending.err().or(report.limit),
-            Err(_) => {
-                drafts.truncate(first);
-                (report.outputs, report.failed) = (0, true);
-            }
+            Err(_) => report.failed = true,
         }
+        if report.failed || left.time.is_zero() {
+            drafts.truncate(first);
+            report.outputs = 0;
+        }
+        left.outputs -= report.outputs;
+        left.output_bytes -= drafts.bytes() - bytes;
         report
     }
 }

@@ -1,9 +1,12 @@
 //! One run of a transform on one document: what it may read, and how it writes.
 
-use super::drafts::Place;
-use super::{Binding, Drafts, Role};
-use starplane_codec::{Contract, Document, Selector, Span, json};
+use super::{Binding, Drafts, Limits, Writer};
+use starplane_codec::Document;
 use std::borrow::Cow;
+use std::time::Instant;
+
+/// The clock is read once for this many candidates.
+const CANDIDATES_PER_CHECK: usize = 8;
 
 /// The limit that a run reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +19,8 @@ pub enum Limit {
     Outputs,
     /// They would have been too large.
     OutputBytes,
+    /// The document's time was up. Nothing that this run made is kept.
+    Deadline,
 }
 
 /// What a run did. It is a plain success only if it has no `limit` and has not `failed`.
@@ -46,19 +51,29 @@ pub struct Text<'a> {
 /// All that an adapter can touch.
 pub struct Run<'a> {
     binding: &'a Binding,
+    limits: Limits,
+    deadline: Instant,
     source: Document<'a>,
     drafts: &'a mut Drafts,
     /// How much of its selectors, and of its limits, the run has used.
     selectors: usize,
-    input_bytes: usize,
+    pub(super) input_bytes: usize,
     output_bytes: usize,
     pub(super) report: Report,
 }
 
 impl<'a> Run<'a> {
-    pub(super) fn new(binding: &'a Binding, source: Document<'a>, drafts: &'a mut Drafts) -> Self {
+    pub(super) fn new(
+        binding: &'a Binding,
+        limits: Limits,
+        deadline: Instant,
+        source: Document<'a>,
+        drafts: &'a mut Drafts,
+    ) -> Self {
         Self {
             binding,
+            limits,
+            deadline,
             source,
             drafts,
             selectors: 0,
@@ -87,7 +102,7 @@ impl<'a> Run<'a> {
                 break (path, text);
             }
         };
-        let room = self.binding.limits.input_bytes_max - self.input_bytes;
+        let room = self.limits.input_bytes_max - self.input_bytes;
         let is_cut = text.len() > room;
         self.input_bytes += text.len().min(room);
         if is_cut {
@@ -99,11 +114,12 @@ impl<'a> Run<'a> {
 
     /// Counts a candidate, before it is looked into.
     pub fn count_candidate(&mut self) -> Result<(), Limit> {
-        if self.report.candidates == self.binding.limits.candidates_max {
+        if self.report.candidates == self.limits.candidates_max {
             return Err(Limit::Candidates);
         }
         self.report.candidates += 1;
-        Ok(())
+        let is_due = self.report.candidates.is_multiple_of(CANDIDATES_PER_CHECK);
+        if is_due && Instant::now() >= self.deadline { Err(Limit::Deadline) } else { Ok(()) }
     }
 
     /// Notes that the last candidate was malformed.
@@ -114,10 +130,10 @@ impl<'a> Run<'a> {
     /// Emits the documents that `write` makes: all of them or, at a limit, none.
     pub fn emit(&mut self, write: impl FnOnce(&mut Writer)) -> Result<(), Limit> {
         let (count, bytes) = (self.drafts.len(), self.drafts.bytes());
-        write(&mut Writer { source: self.source, drafts: self.drafts });
+        write(&mut Writer::new(self.source, self.binding.adapter.emits(), self.drafts));
         let outputs = self.report.outputs + self.drafts.len() - count;
         let output_bytes = self.output_bytes + self.drafts.bytes() - bytes;
-        let limits = self.binding.limits;
+        let limits = self.limits;
         if outputs > limits.outputs_max || output_bytes > limits.output_bytes_max {
             self.drafts.truncate(count);
             return Err(if outputs > limits.outputs_max {
@@ -128,63 +144,5 @@ impl<'a> Run<'a> {
         }
         (self.report.outputs, self.output_bytes) = (outputs, output_bytes);
         Ok(())
-    }
-}
-
-/// Writes derived documents as JSON.
-pub struct Writer<'a> {
-    source: Document<'a>,
-    drafts: &'a mut Drafts,
-}
-
-impl Writer<'_> {
-    /// Writes one document. Its dataset, dates and `handling` come from the source, and so does a
-    /// follower's version. `members` writes `data` and any others, without a comma before the
-    /// first.
-    pub fn document(&mut self, role: Role, id: &str, dtype: &str, members: impl FnOnce(&mut Self)) {
-        let start = self.drafts.bytes();
-        let id_start = self.raw(r#"{"_id":"#).drafts.bytes();
-        let id = Span::new(id_start, self.text(id).drafts.bytes());
-        self.raw(r#","dataset":"#).copy(Selector::DATASET).raw(r#","dtype":"#).text(dtype);
-        self.raw(r#","schema_version":""#).raw(Contract::VERSION).raw(r#"","version":"#);
-        match role {
-            Role::Placeholder => self.raw("1"),
-            Role::Follower => self.copy(Selector::VERSION),
-        };
-        self.raw(r#","date_added":"#).copy(Selector::UPDATED);
-        self.raw(r#","date_updated":"#).copy(Selector::UPDATED);
-        if self.source.token(Selector::HANDLING).is_some() {
-            self.raw(r#","handling":"#).copy(Selector::HANDLING);
-        }
-        members(self.raw(r#","sources":[],"evidence":[],"#));
-        let json = Span::new(start, self.raw("}").drafts.bytes());
-        self.drafts.places.push(Place { role, id, json });
-    }
-
-    /// Writes JSON as it stands. It must not come from a document.
-    #[inline]
-    pub fn raw(&mut self, json: &'static str) -> &mut Self {
-        self.drafts.buffer.extend_from_slice(json.as_bytes());
-        self
-    }
-
-    /// Writes a string.
-    #[inline]
-    pub fn text(&mut self, text: &str) -> &mut Self {
-        json::push_quoted(&mut self.drafts.buffer, text);
-        self
-    }
-
-    /// Writes a number.
-    pub fn number(&mut self, number: usize) -> &mut Self {
-        self.drafts.buffer.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-        self
-    }
-
-    /// Writes one of the source's values, as it was sent.
-    #[inline]
-    pub fn copy(&mut self, selector: Selector) -> &mut Self {
-        self.drafts.buffer.extend_from_slice(self.source.token(selector).unwrap_or(b"null"));
-        self
     }
 }

@@ -9,8 +9,8 @@
 
 use super::{Blocks, Entry, Place};
 use crate::directory::{Directory, Handle};
-use crate::sealed::Sealed;
-use crate::{Error, Frame, quarantine};
+use crate::sealed::{Sealed, version_of};
+use crate::{Error, FORMAT_VERSION, Frame, quarantine};
 use rkyv::{Archive, Deserialize, Serialize};
 use starplane_runtime::Slot;
 
@@ -80,6 +80,7 @@ impl Draft {
     pub fn encode(
         &self,
         store: u64,
+        version: u32,
         mut write: impl FnMut(&[u8], u64) -> Result<(), Error>,
     ) -> Result<u64, Error> {
         const PIECE_BYTES: usize = 256 << 10;
@@ -96,7 +97,7 @@ impl Draft {
                 Section(
                     positions.into_iter().map(|position| *self.entries.get(position)).collect(),
                 )
-                .seal(&mut piece);
+                .seal(version, &mut piece);
             }
             summary.section_ends[slot] = written + piece.len() as u32;
             if piece.len() >= PIECE_BYTES || slot + 1 == Slot::COUNT {
@@ -105,11 +106,13 @@ impl Draft {
                 piece.clear();
             }
         }
-        write(&summary.sealed(), 0).map(|()| first + u64::from(written))
+        write(&summary.sealed_as(version), 0).map(|()| first + u64::from(written))
     }
 
     pub fn save(&self, directory: &Directory, store: u64) -> Result<(), Error> {
-        let fill = |file: &Handle| self.encode(store, |piece, offset| file.write_at(piece, offset));
+        let fill = |file: &Handle| {
+            self.encode(store, FORMAT_VERSION, |piece, offset| file.write_at(piece, offset))
+        };
         directory.replace_with(&Checkpoint::name(self.start), fill)
     }
 }
@@ -118,6 +121,8 @@ impl Draft {
 pub(crate) struct Checkpoint {
     pub file: Handle,
     pub summary: Summary,
+    /// The format that it was written in.
+    pub version: u32,
     summary_bytes: usize,
 }
 
@@ -135,13 +140,13 @@ impl Checkpoint {
 
     pub fn open(directory: &Directory, store: u64, start: u64) -> Result<Option<Self>, Error> {
         let Some(file) = directory.find(&Self::name(start))? else { return Ok(None) };
-        let (summary, summary_bytes) =
-            Summary::unseal(&file.read_up_to(0, 8 * Slot::COUNT)?, &file, 0)?;
+        let head = file.read_up_to(0, 8 * Slot::COUNT)?;
+        let (summary, summary_bytes) = Summary::unseal(&head, &file, 0)?;
         if (summary.store, summary.start, summary.section_ends.len()) != (store, start, Slot::COUNT)
         {
             return Err(file.damage(0, "it belongs to another segment or store"));
         }
-        Ok(Some(Self { file, summary, summary_bytes }))
+        Ok(Some(Self { file, summary, version: version_of(&head), summary_bytes }))
     }
 
     /// Reads the entries of one slot, or of all.

@@ -89,12 +89,25 @@ pub struct Logged<'a> {
     pub body: &'a [u8],
     /// What the validator found, if that was kept and the frame has not left memory since.
     pub document: Option<Document<'a>>,
+    /// The [`Routing::hint`](crate::Routing::hint) that was kept with that.
+    pub hint: bool,
 }
 
 impl<'a> Logged<'a> {
     /// The JSON token of its version.
     pub fn version(&self) -> &'a [u8] {
         self.label.fields.version.of(self.body)
+    }
+
+    /// Its key.
+    #[inline]
+    pub fn key(&self) -> std::borrow::Cow<'a, str> {
+        record::text(self.label.fields.key, self.body)
+    }
+
+    /// Its dataset, which is empty if it has none.
+    pub fn dataset(&self) -> std::borrow::Cow<'a, str> {
+        record::text(self.label.fields.dataset, self.body)
     }
 
     /// The name of its dtype, which is empty if it has none.
@@ -110,26 +123,32 @@ impl Frame {
         self.is_fresh
     }
 
+    /// The memory that it holds on to.
+    pub fn weight(&self) -> usize {
+        self.batch.weight()
+    }
+
     /// Its records, in the order of the log.
     #[inline]
     pub fn records(&self) -> impl Iterator<Item = Logged<'_>> {
-        self.placements.iter().map(|placement| {
-            let Placement { ordinal, name, address, replaces, .. } = *placement;
-            let offer = &self.batch.offers[ordinal as usize];
-            let (label, body, parsed) = match &placement.substitute {
-                Some(record) => (&record.label, &record.body[..], None),
-                None => (&offer.label, self.batch.body(ordinal as usize), offer.parsed),
-            };
-            let document = parsed.map(|parsed| &self.batch.parsed[parsed as usize]);
-            let document =
-                document.map(|(dtype, found)| Document { json: body, dtype: *dtype, found });
-            Logged { address, name, replaces, label, body, document }
-        })
+        (0..self.placements.len()).map(|position| self.record(position))
     }
 
-    /// The same stretch of the log, without its records.
-    pub(crate) fn emptied(&self) -> Self {
-        Self { batch: Arc::default(), placements: Vec::new(), ..*self }
+    /// The record at this position among them.
+    #[inline]
+    pub fn record(&self, position: usize) -> Logged<'_> {
+        let Placement { ordinal, name, address, replaces, ref substitute } =
+            self.placements[position];
+        let offer = &self.batch.offers[ordinal as usize];
+        let (label, body, parsed) = match substitute {
+            Some(record) => (&record.label, &record.body[..], None),
+            None => (&offer.label, self.batch.body(ordinal as usize), offer.parsed),
+        };
+        let parsed = parsed.map(|parsed| &self.batch.parsed[parsed as usize]);
+        let document =
+            parsed.map(|(dtype, _, found)| Document { json: body, dtype: *dtype, found });
+        let hint = parsed.is_some_and(|parsed| parsed.1);
+        Logged { address, name, replaces, label, body, document, hint }
     }
 
     /// Writes the frame into `out`, which must be exactly as long as it is.

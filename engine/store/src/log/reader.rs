@@ -7,6 +7,7 @@ use crate::disk::BLOCK;
 use crate::record::{self, Header, OVERHEAD};
 use crate::{Access, Address, Error, Record};
 use bytes::Bytes;
+use std::ops::Range;
 use std::sync::{Arc, RwLock};
 
 /// Where the segments are. The writer adds to the list, and only disk threads consult it.
@@ -44,6 +45,18 @@ impl Log {
     /// for, as it may hold bytes from past the commit mark.
     pub fn reader(&self, ahead: usize) -> Reader {
         Reader { log: self.clone(), ahead, segment: None, window: (0, Bytes::new()) }
+    }
+
+    /// Reads frames from the start of `range`, until it ends or they come to `bytes_max`.
+    pub fn frames(&self, range: Range<u64>, bytes_max: u64) -> Result<Vec<Frame>, Error> {
+        let (mut next, end) = (range.start, range.end.min(range.start + bytes_max));
+        let mut reader = self.reader(Reader::SEQUENTIAL.min((end - next) as usize));
+        let mut frames = Vec::new();
+        while next < end {
+            frames.push(reader.frame(next)?);
+            next = frames[frames.len() - 1].end;
+        }
+        Ok(frames)
     }
 
     /// Reads the records at `addresses`, which are in order, until they come to `bytes_max`.

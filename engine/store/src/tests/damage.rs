@@ -133,6 +133,7 @@ fn a_store_from_a_newer_release_is_refused_untouched() {
         bytes[end..].copy_from_slice(&checksum.to_le_bytes());
     });
     let before = disk.files();
-    assert!(matches!(Rig::open(&disk, 2), Err(Error::Newer { version: 2, .. })));
+    let refusal = Rig::open(&disk, 2).err();
+    assert!(matches!(refusal, Some(Error::Newer { version, .. }) if version == FORMAT_VERSION + 1));
     assert!(disk.files() == before);
 }

@@ -4,6 +4,7 @@ mod damage;
 mod memory;
 mod model;
 mod outcomes;
+mod readers;
 
 use crate::*;
 use bytes::Bytes;
@@ -54,27 +55,31 @@ impl Rig {
     const OPTIONS: Options = Options { segment_bytes: 8192, quarantine_bytes_max: 1 << 20 };
 
     fn open(disk: &MemoryDisk, shards: usize) -> Result<Self, Error> {
-        Self::open_with(disk, shards, Self::OPTIONS, |_| ())
+        Self::open_with(disk, shards, Self::OPTIONS, None)
     }
 
     fn open_with(
         disk: &MemoryDisk,
         shards: usize,
         options: Options,
-        prepare: impl FnOnce(&mut Recovered),
+        follower: Option<Box<dyn Follower>>,
     ) -> Result<Self, Error> {
         let mut recovered = Recovered::open(disk.shared(), Arc::new(StoppedClock), shards)?;
-        prepare(&mut recovered);
-        let (runtime, torn_tail) =
-            (Runtime::start(&CoreMap::for_host(None))?, recovered.torn_tail.take());
-        Ok(Self { store: recovered.start(runtime.spawner(), options)?, runtime, torn_tail })
+        let (cores, torn_tail) = (CoreMap::for_host(), recovered.torn_tail.take());
+        let runtime = Runtime::start(&cores)?;
+        let dispatcher = runtime.dispatcher("store", &cores.store, 1000);
+        Ok(Self { store: recovered.start(&dispatcher, options, follower)?, runtime, torn_tail })
     }
 
     fn wait<T>(&self, future: impl Future<Output = Result<T, Stopped>>) -> Result<T, Stopped> {
-        self.runtime.spawner().block_on(future)
+        self.runtime.block_on(future)
     }
 
     fn submit(&self, steps: &[Step]) -> Result<Ticket, Stopped> {
+        self.wait(self.store.submit(self.batch(steps)))
+    }
+
+    fn batch(&self, steps: &[Step]) -> Batch {
         let mut validator = Validator::new(CONTRACT.clone(), Limits::default());
         let mut batch = self.store.batch(Bytes::new(), vec!["test".into()]);
         for (line, step) in (1..).zip(steps) {
@@ -85,7 +90,8 @@ impl Rig {
                 Step::Offer(intent, json) => match validator.check(json.as_bytes()) {
                     Ok(document) => {
                         let restricted = document.is_marked_restricted();
-                        let routing = Routing { key: Selector::ID, restricted, keep_fields: false };
+                        let key = document.span(Selector::ID);
+                        let routing = Routing { key, restricted, ..Routing::default() };
                         batch.document(document, *intent, routing, origin);
                     }
                     Err(refusal) => {
@@ -94,7 +100,7 @@ impl Rig {
                 },
             }
         }
-        self.wait(self.store.submit(batch.finish(None)))
+        batch.finish()
     }
 
     fn receipt(&self, ticket: Ticket) -> Result<Receipt, Stopped> {

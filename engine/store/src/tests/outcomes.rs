@@ -1,4 +1,4 @@
-//! Each row of the outcome table, quarantine, and cursors.
+//! Each row of the outcome table, and quarantine.
 
 use super::*;
 use Outcome::*;
@@ -162,11 +162,34 @@ fn a_follower_that_was_first_sent_is_taken_over() {
 }
 
 #[test]
-fn a_new_cursor_is_saved_before_any_frame() {
+fn a_follower_that_is_made_differently_from_the_same_record_is_updated() {
+    let follow = |title| offer(Intent::Follow(at(1)), 1, title);
+    let steps = [(follow("x"), Accepted), (follow("y"), Updated), (follow("y"), Duplicate)];
+    check(&steps, Some(document("a", 1, "y")));
+}
+
+#[test]
+fn a_message_is_logged_once_and_is_no_document() {
+    let message = |title| offer(Intent::Message(at(1)), 1, title);
+    let steps =
+        [(message("x"), Accepted), (message("y"), Duplicate), (ingest("a", 1, "z"), Accepted)];
+    check(&steps[..2], None);
+    check(&steps, Some(document("a", 1, "z")));
+}
+
+#[test]
+fn a_guard_is_asked_before_a_stored_document_is_touched() {
     let disk = MemoryDisk::default();
-    Rig::open_with(&disk, 1, Rig::OPTIONS, |store| drop(store.follow("reader", 1, |_| true)))
-        .unwrap();
-    assert_eq!(Snapshot::open(disk.shared()).unwrap().cursor("reader"), Some(0));
+    let rig = Rig::open(&disk, 2).unwrap();
+    rig.apply(&[ingest("a", 1, "x"), ingest("b", 1, "x")]);
+    let delete = Step::Delete("a".into(), 1);
+    let mut batch =
+        rig.batch(&[ingest("a", 2, "y"), ingest("a", 1, "y"), delete, ingest("b", 2, "y")]);
+    batch.guard = Some(Arc::new(|stored, _| stored.id() != "a"));
+    let receipt = rig.receipt(rig.wait(rig.store.submit(batch)).unwrap()).unwrap();
+    assert_eq!(receipt.outcomes, [Outcome::Denied, Outcome::Denied, Outcome::Denied, Updated]);
+    assert_eq!(documents(&disk).unwrap(), [document("a", 1, "x"), document("b", 2, "y")]);
+    assert_eq!(quarantined(&disk).len(), 0);
 }
 
 #[test]
@@ -174,13 +197,9 @@ fn a_full_quarantine_still_answers_and_stays_full_after_a_restart() {
     let (disk, junk) =
         (MemoryDisk::default(), |n| Step::Offer(Intent::Ingest, format!("junk {n}")));
     for (numbers, unkept) in [(0..10, 7), (10..12, 2)] {
-        let rig = Rig::open_with(
-            &disk,
-            2,
-            Options { quarantine_bytes_max: 1000, ..Rig::OPTIONS },
-            |_| (),
-        )
-        .unwrap();
+        let rig =
+            Rig::open_with(&disk, 2, Options { quarantine_bytes_max: 1000, ..Rig::OPTIONS }, None)
+                .unwrap();
         let receipt =
             rig.receipt(rig.submit(&numbers.map(junk).collect::<Vec<_>>()).unwrap()).unwrap();
         assert!(receipt.outcomes.iter().all(|&outcome| outcome == Rejected));
@@ -193,44 +212,16 @@ fn a_full_quarantine_still_answers_and_stays_full_after_a_restart() {
 fn a_released_record_frees_its_room_and_is_kept_again_if_it_comes_again() {
     let (disk, junk) = (MemoryDisk::default(), [Step::Offer(Intent::Ingest, "junk".into())]);
     let open = || {
-        Rig::open_with(&disk, 2, Options { quarantine_bytes_max: 400, ..Rig::OPTIONS }, |_| ())
+        Rig::open_with(&disk, 2, Options { quarantine_bytes_max: 400, ..Rig::OPTIONS }, None)
             .unwrap()
     };
     let rig = open();
     rig.apply(&junk);
     let mut batch = rig.store.batch(Bytes::new(), Vec::new());
     batch.release(&quarantined(&disk)[0].0);
-    rig.receipt(rig.wait(rig.store.submit(batch.finish(None))).unwrap()).unwrap();
+    rig.receipt(rig.wait(rig.store.submit(batch.finish())).unwrap()).unwrap();
     assert_eq!(quarantined(&disk).len(), 0);
     rig.close().unwrap();
     open().apply(&junk);
     assert_eq!(quarantined(&disk).len(), 1);
-}
-
-#[test]
-fn a_feed_resumes_from_its_cursor_and_goes_on_from_disk_to_memory() {
-    let disk = MemoryDisk::default();
-    let run = |ids: &[&str], finish: usize| {
-        let mut feeds = Vec::new();
-        let rig = Rig::open_with(&disk, 1, Rig::OPTIONS, |store| {
-            feeds = store.follow("reader", 1, |_| true).1
-        })
-        .unwrap();
-        ids.iter().for_each(|id| drop(rig.apply(&[ingest(id, 1, "x")])));
-        let mut seen = Vec::new();
-        let mut position = feeds[0].finished.get();
-        while position < rig.store.committed() {
-            let frame = futures_lite::future::block_on(feeds[0].next(&rig.store)).unwrap();
-            position = frame.end;
-            seen.extend(frame.records().map(|logged| (logged.body[8] as char, frame.is_fresh())));
-            if seen.len() <= finish {
-                feeds[0].finished.raise(frame.end);
-            }
-        }
-        rig.close().unwrap();
-        seen
-    };
-    assert_eq!(run(&["a", "b", "c"], 1), [('a', true), ('b', true), ('c', true)]);
-    assert_eq!(run(&["d"], 3), [('b', false), ('c', false), ('d', true)]);
-    assert_eq!(run(&[], 0), []);
 }

@@ -8,6 +8,7 @@ use crate::{Error, Frame, Receipt};
 use starplane_runtime::mailbox::{Receiver, Sender};
 use starplane_runtime::{Pending, Pool, Stopped, oneshot};
 use std::sync::Arc;
+use std::time::Instant;
 
 /// A sync slows the writes beside it, so while frames follow one another closely, a group waits for
 /// them until it has this much. A batch with none behind it never waits.
@@ -22,6 +23,7 @@ pub(super) struct Written {
     pub write: Option<(Arc<Segment>, Job)>,
     pub receipt: Receipt,
     pub answer: oneshot::Sender<Receipt>,
+    pub submitted: Instant,
 }
 
 pub(super) struct Committer {
@@ -35,7 +37,7 @@ pub(super) struct Committer {
     /// The last segment that was written to, which may have reserved space at its end.
     segment: Option<Arc<Segment>>,
     shards: Vec<Sender<shard::Message>>,
-    followers: Vec<Follower>,
+    follower: Option<Box<dyn Follower>>,
 }
 
 impl Committer {
@@ -44,10 +46,12 @@ impl Committer {
         mark: MarkFile,
         draft: Draft,
         shards: Vec<Sender<shard::Message>>,
-        followers: Vec<Follower>,
+        follower: Option<Box<dyn Follower>>,
     ) -> Result<Self, Error> {
-        let (syncer, checkpointer) =
-            (Pool::start("sync", 1, [mark])?, Pool::start("checkpoint", 1, [()])?);
+        let (syncer, checkpointer) = (
+            Pool::start("sync", &shared.cpus, 1, [mark])?,
+            Pool::start("checkpoint", &shared.cpus, 1, [()])?,
+        );
         Ok(Self {
             shared,
             syncer,
@@ -56,7 +60,7 @@ impl Committer {
             saving: None,
             segment: None,
             shards,
-            followers,
+            follower,
         })
     }
 
@@ -89,16 +93,17 @@ impl Committer {
         if !segments.is_empty() {
             self.sync(segments, end).await?;
         }
-        for Written { frame, write, receipt, answer } in group {
+        for Written { frame, write, receipt, answer, submitted } in group {
             if let Some((segment, _)) = write {
                 if segment.start != self.draft.start {
                     self.save_draft(segment.start).await?;
                 }
                 self.draft.add(&frame);
                 self.segment = Some(segment);
-                self.followers.iter().for_each(|follower| follower.offer(&frame));
+                self.follower.iter_mut().for_each(|follower| follower.offer(&frame));
                 self.shared.committed.raise(frame.end);
             }
+            self.shared.latency.record(submitted.elapsed());
             // A sender that has gone loses only its answer.
             let _ = answer.send(receipt);
         }
@@ -110,8 +115,8 @@ impl Committer {
     }
 
     /// Syncs `segments`, and only then moves the mark to `end`.
-    async fn sync(&self, segments: Vec<Arc<Segment>>, end: u64) -> Result<(), Error> {
-        let cursors = self.followers.iter().map(Follower::position).collect();
+    async fn sync(&mut self, segments: Vec<Arc<Segment>>, end: u64) -> Result<(), Error> {
+        let cursors = self.follower.as_ref().map(|follower| follower.cursors());
         let job = move |mark: &mut MarkFile| {
             segments.iter().try_for_each(|segment| segment.file.sync())?;
             mark.write(end, cursors)
@@ -146,6 +151,8 @@ impl Committer {
         }
         self.sync(Vec::new(), end).await?;
         self.finish_saving().await?;
+        // Its one thread takes its jobs in order.
+        self.shared.states.run(|_| ()).await;
         self.shared.closed.raise(1);
         Ok(())
     }

@@ -90,6 +90,14 @@ impl Ledger {
         (write.substitute.as_deref().cloned().unwrap_or_else(offered), write.replaces)
     }
 
+    /// The last committed record among the one at `place` and those before it.
+    pub fn committed(&mut self, mut place: Place) -> Option<Address> {
+        while let Place::InFlight(number) = place {
+            place = self.writes.get(number).replaces?;
+        }
+        place.address()
+    }
+
     /// Makes a record of the current batch the one that its name leads to. `position` is
     /// that of the entry which it replaces.
     #[inline]

@@ -6,30 +6,29 @@
 //!
 //! [`sequence`] fixes the commit order. Each [`shard`] rules on the IDs that it owns. [`place`]
 //! gives addresses to what is to be written. Frames are written in parallel, and [`commit`] syncs
-//! as many as are ready at once, answers their senders, and hands them to the [`feed`]s.
+//! as many as are ready at once, answers their senders, and shows them to the [`Follower`].
 //!
 //! No task waits for an earlier one to take a message, so the store cannot deadlock by itself.
 
 mod commit;
-mod feed;
 mod ledger;
 mod place;
 mod read_ahead;
+mod reading;
 mod shard;
 
-pub(crate) use feed::Follower;
-pub use feed::{Cursor, Feed};
 pub use read_ahead::ReadAhead;
 
 use crate::directory::Handle;
 use crate::identity::Identity;
 use crate::log::Log;
-use crate::{Address, Batch, BatchBuilder, Error, Outcome, Recovered};
+use crate::{Address, Batch, BatchBuilder, Cursors, Error, Frame, Outcome, Recovered};
 use bytes::Bytes;
 use starplane_runtime::mailbox::{self, Receiver, Sender};
-use starplane_runtime::{Clock, Pool, Spawner, Stopped, Watermark, oneshot};
-use std::sync::atomic::AtomicI64;
+use starplane_runtime::{Clock, Dispatcher, Latency, Pool, Stopped, Watermark, oneshot};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 /// How many batches may wait at each step. Their bytes are bounded by their senders' budgets.
 const BATCHES_MAX: usize = 256;
@@ -50,6 +49,15 @@ impl Default for Options {
     }
 }
 
+/// Those who read the log as it grows. It is called between commits, so it must never wait.
+pub trait Follower: Send {
+    /// Takes note of a frame that is durable, before anyone else is told so.
+    fn offer(&mut self, frame: &Arc<Frame>);
+    /// How far each reader has come. This is saved with every commit, so after a crash a reader may
+    /// see some frames again, but misses none.
+    fn cursors(&self) -> Cursors;
+}
+
 /// The answer to a batch. What it says is durable.
 pub struct Receipt {
     /// The batch.
@@ -60,8 +68,8 @@ pub struct Receipt {
     pub unkept: u64,
 }
 
-/// A [`Receipt`] to come. It is cancelled if the store stops first, and the outcome is then
-/// unknown.
+/// A [`Receipt`] to come. It is cancelled if its batch is fenced, or if the store stops first, and
+/// the outcome is then unknown.
 pub type Ticket = oneshot::Receiver<Receipt>;
 
 /// What every task of the store may use.
@@ -70,7 +78,12 @@ struct Shared {
     clock: Arc<dyn Clock>,
     log: Log,
     options: Options,
+    /// Where its threads run.
+    cpus: Vec<usize>,
     readers: Pool<Log>,
+    /// Reads and writes checkpoints of keyed state.
+    states: Pool<Log>,
+    latency: Latency,
     committed: Watermark,
     /// Raised to 1 once the store has closed.
     closed: Watermark,
@@ -89,6 +102,7 @@ struct Flight {
 struct Submission<B> {
     batch: B,
     answer: oneshot::Sender<Receipt>,
+    at: Instant,
 }
 
 /// The way into a running store. Clones share it.
@@ -96,18 +110,27 @@ struct Submission<B> {
 pub struct Store {
     shared: Arc<Shared>,
     inbox: Sender<Submission<Batch>>,
+    shards: Arc<[Sender<shard::Message>]>,
 }
 
 impl Recovered {
-    /// Starts the store's tasks, with one shard on each executor.
-    pub fn start(mut self, spawner: &Spawner, options: Options) -> Result<Store, Error> {
+    /// Starts the store's tasks, with one shard on each of the dispatcher's executors.
+    pub fn start(
+        mut self,
+        dispatcher: &Dispatcher,
+        options: Options,
+        follower: Option<Box<dyn Follower>>,
+    ) -> Result<Store, Error> {
         // A writer that was killed may have left its last mark unsynced, and answers will rest on
         // it. New cursors are saved with it, before there is any frame that they could miss.
-        self.mark_file
-            .write(self.draft.end, self.followers.iter().map(Follower::position).collect())?;
+        self.mark_file.write(self.draft.end, follower.as_ref().map(|it| it.cursors()))?;
         let Self { identity, clock, log, draft, .. } = self;
+        let cpus = dispatcher.cpus();
         let shared = Arc::new(Shared {
-            readers: Pool::start("read", BATCHES_MAX, vec![log.clone(); READ_THREADS])?,
+            readers: Pool::start("read", cpus, BATCHES_MAX, vec![log.clone(); READ_THREADS])?,
+            states: Pool::start("state", cpus, 1, [log.clone()])?,
+            cpus: cpus.into(),
+            latency: Latency::default(),
             committed: Watermark::new(draft.end),
             closed: Watermark::default(),
             quarantine_bytes: AtomicI64::new(self.quarantine_bytes),
@@ -123,7 +146,7 @@ impl Recovered {
             let ((sender, inbox), (outbox, receiver)) =
                 (mailbox::bounded(BATCHES_MAX), mailbox::bounded(BATCHES_MAX));
             let shard = shard::Shard::new(shared.clone(), index, number, count);
-            spawner.spawn(number, "index shard", shard.run(inbox, outbox));
+            dispatcher.spawn(number, "index shard", shard.run(inbox, outbox));
             shards.push(sender);
             verdicts.push(receiver);
         }
@@ -136,12 +159,12 @@ impl Recovered {
             self.mark_file,
             draft,
             shards.clone(),
-            self.followers,
+            follower,
         )?;
-        spawner.spawn(0, "sequence", sequence(submissions, shards, to_place));
-        spawner.spawn(1, "place", placer.run(sequenced, to_commit));
-        spawner.spawn(0, "commit", committer.run(placed));
-        Ok(Store { shared, inbox })
+        dispatcher.spawn(0, "sequence", sequence(submissions, shards.clone(), to_place));
+        dispatcher.spawn(1, "place", placer.run(sequenced, to_commit));
+        dispatcher.spawn(0, "commit", committer.run(placed));
+        Ok(Store { shared, inbox, shards: shards.into() })
     }
 }
 
@@ -151,12 +174,16 @@ async fn sequence(
     shards: Vec<Sender<shard::Message>>,
     placer: Sender<Submission<Arc<Flight>>>,
 ) -> Result<(), Stopped> {
-    while let Some(Submission { batch, answer }) = submissions.recv().await {
+    while let Some(Submission { batch, answer, at }) = submissions.recv().await {
+        // A successor's batches pass here too, so none of a fenced generation's can follow them.
+        if batch.maker.as_ref().is_some_and(|maker| maker.is_fenced()) {
+            continue;
+        }
         let flight = Arc::new(Flight { batch: Arc::new(batch), placed: OnceLock::new() });
         for shard in &shards {
             shard.send(shard::Message::Decide(flight.clone())).await?;
         }
-        placer.send(Submission { batch: flight, answer }).await?;
+        placer.send(Submission { batch: flight, answer, at }).await?;
     }
     Ok(())
 }
@@ -176,18 +203,18 @@ impl Store {
     /// Gives a batch its place in the commit order, after those already submitted.
     pub async fn submit(&self, batch: Batch) -> Result<Ticket, Stopped> {
         let (answer, ticket) = oneshot::channel();
-        self.inbox.send(Submission { batch, answer }).await?;
+        self.inbox.send(Submission { batch, answer, at: Instant::now() }).await?;
         Ok(ticket)
     }
 
-    /// The end of the committed log.
-    pub fn committed(&self) -> u64 {
-        self.shared.committed.get()
+    /// The time from each batch's submission to its answer.
+    pub fn latency(&self) -> &Latency {
+        &self.shared.latency
     }
 
-    /// A reader of committed records.
-    pub fn read_ahead(&self) -> ReadAhead {
-        ReadAhead::new(self.shared.clone())
+    /// How much quarantine holds.
+    pub fn quarantine_bytes(&self) -> u64 {
+        self.shared.quarantine_bytes.load(Relaxed) as u64
     }
 
     /// Takes no more batches, and waits until those already taken, the cursors and the index are on

@@ -46,8 +46,12 @@ impl Placer {
         last: &Draft,
         shards: Vec<Receiver<Vec<Verdict>>>,
     ) -> Result<Self, Error> {
-        let writers =
-            Pool::start("write", BATCHES_MAX, (0..WRITE_THREADS).map(|_| BlockBuffer::default()))?;
+        let writers = Pool::start(
+            "write",
+            &shared.cpus,
+            BATCHES_MAX,
+            (0..WRITE_THREADS).map(|_| BlockBuffer::default()),
+        )?;
         let file = (last.end > 0).then(|| shared.log.open_segment(last.start)).transpose()?;
         let segment = file.map(|file| Arc::new(Segment { start: last.start, file }));
         Ok(Self { shared, shards, writers, segment, end: last.end, reserved: last.end })
@@ -58,7 +62,7 @@ impl Placer {
         inbox: Receiver<Submission<Arc<Flight>>>,
         committer: Sender<Option<Written>>,
     ) -> Result<(), Error> {
-        while let Some(Submission { batch: flight, answer }) = inbox.recv().await {
+        while let Some(Submission { batch: flight, answer, at }) = inbox.recv().await {
             let mut verdicts = Vec::with_capacity(self.shards.len());
             for shard in &self.shards {
                 verdicts.push(shard.recv().await.ok_or(Stopped)?.into_iter());
@@ -79,7 +83,7 @@ impl Placer {
                 };
                 write = Some((segment, self.writers.submit(job).await));
             }
-            committer.send(Some(Written { frame, write, receipt, answer })).await?;
+            committer.send(Some(Written { frame, write, receipt, answer, submitted: at })).await?;
         }
         // Only this says that the end is orderly.
         Ok(committer.send(None).await?)

@@ -1,6 +1,7 @@
 //! An index shard: it owns the IDs of some slots, and rules on every record that has one of them.
 
 use super::ledger::{Ledger, Write};
+use super::reading::Found;
 use super::{Flight, ReadAhead, Shared};
 use crate::identity::Subject;
 use crate::index::{Entry, Index, Place};
@@ -9,6 +10,7 @@ use crate::sealed::Stored;
 use crate::{Batch, Content, Error, Kind, Label, Name, Outcome, Quarantined, Record, quarantine};
 use starplane_codec::{Refusal, json};
 use starplane_runtime::mailbox::{Receiver, Sender};
+use starplane_runtime::oneshot;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +19,7 @@ pub(super) enum Message {
     Decide(Arc<Flight>),
     /// More of the log is committed.
     Committed,
+    Find(Vec<Name>, oneshot::Sender<Found>),
 }
 
 /// A shard's ruling on one record.
@@ -54,11 +57,21 @@ impl Shard {
     ) -> Result<(), Error> {
         while let Some(message) = inbox.recv().await {
             self.ledger.settle(self.shared.committed.get());
-            if let Message::Decide(flight) = message {
-                placer.send(self.decide(flight).await?).await?;
+            match message {
+                Message::Decide(flight) => placer.send(self.decide(flight).await?).await?,
+                Message::Find(names, answer) => drop(answer.send(self.find(&names))),
+                Message::Committed => {}
             }
         }
         Ok(())
+    }
+
+    fn find(&mut self, names: &[Name]) -> Found {
+        self.ledger.index().warm(names.iter().copied());
+        let entries = names.iter().flat_map(|&name| self.ledger.index().candidates(name));
+        let entries: Vec<_> = entries.map(|(_, entry)| *entry).collect();
+        let found = |it: Entry| (it.name, it.kind(), self.ledger.committed(it.place()));
+        entries.into_iter().map(found).collect()
     }
 
     async fn decide(&mut self, flight: Arc<Flight>) -> Result<Vec<Verdict>, Error> {
@@ -106,6 +119,10 @@ impl Shard {
             let (stored, mut before) = self.load(place, &flight.batch, remaining).await?;
             if stored.id() != offered.id() {
                 continue;
+            }
+            if flight.batch.guard.as_ref().is_some_and(|allows| !allows(&stored, &offered)) {
+                decision = (Ruling::DENY, None);
+                break;
             }
             let (mut earlier, mut explicit) =
                 (Vec::new(), stored.label.explicit && !offered.label.explicit);

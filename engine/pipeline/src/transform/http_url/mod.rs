@@ -34,10 +34,18 @@ impl HttpUrl {
         let selectors = selectors
             .map(|(dtype, paths)| (dtype.into(), paths.iter().map(|&it| it.into()).collect()));
         Definition {
+            name: "urls".into(),
             adapter: Arc::new(Self),
             selectors: selectors.into(),
             limits: Limits::default(),
+            declared_digest: None,
         }
+    }
+
+    /// The normal form of a text that is one link and nothing else.
+    pub fn normalize(text: &str) -> Option<String> {
+        let candidate = scan::candidates(text).next().filter(|it| it.span == (0..text.len()))?;
+        Some(Url::parse(&candidate)?.as_str().into())
     }
 }
 

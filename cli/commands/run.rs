@@ -1,0 +1,97 @@
+//! `run` and `check`.
+
+use crate::arguments::EngineOptions;
+use crate::output::{Printable, complain, stdout};
+use crate::site::Site;
+use crate::{Node, Status};
+use futures_lite::future::{FutureExt, block_on};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use starplane_bridges::keys::ADMIN_FILE;
+use starplane_pipeline::{Overrides, Plan};
+use starplane_runtime::{Watermark, confine};
+use std::io::Write;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+/// A stop that has not ended this long after its drain is stuck in a workflow or on the disk.
+const STOP_GRACE: Duration = Duration::from_secs(60);
+
+fn plan(site: &Site, options: &EngineOptions, listen: Option<SocketAddr>) -> anyhow::Result<Plan> {
+    let plan = site.plan(Overrides { listen, is_batch: false, ..options.overrides() })?;
+    plan.notes.iter().for_each(|note| complain("warning", note));
+    Ok(plan)
+}
+
+pub fn check(site: &Site, options: &EngineOptions, graphviz: bool) -> anyhow::Result<Status> {
+    let (plan, mut out) = (plan(site, options, None)?, stdout());
+    match graphviz {
+        true => write!(out, "{}", plan.graphviz())?,
+        false => {
+            plan.to_string().lines().try_for_each(|line| writeln!(out, "{}", Printable(line)))?
+        }
+    }
+    out.flush()?;
+    Ok(Status::Done)
+}
+
+pub fn run(
+    site: &Site,
+    options: &EngineOptions,
+    listen: Option<SocketAddr>,
+) -> anyhow::Result<Status> {
+    let plan = plan(site, options, listen)?;
+    confine(&plan.cores.pins(&[plan.cores.control]))?;
+    // Each connection takes a descriptor, and the usual soft limit is 1024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let (signalled, patience) = (watch_signals()?, plan.drain_timeout + STOP_GRACE);
+    let node = Node::serve(site.start(plan)?)?;
+    if node.server.made_admin_key {
+        complain(
+            "note",
+            format_args!(
+                "wrote an administrator's key to {}",
+                site.directory.join(ADMIN_FILE).display()
+            ),
+        );
+    }
+    let http = node.address().map(|address| format!(", at http://{address}")).unwrap_or_default();
+    // A node goes on whether or not anyone reads this.
+    let _ = writeln!(
+        std::io::stdout(),
+        "Ready, with its data in {}{http}",
+        Printable(&site.directory.to_string_lossy())
+    );
+    block_on(signalled.reached(1).or(node.gateway().failed()));
+    std::thread::Builder::new().name("watchdog".into()).spawn(move || {
+        std::thread::sleep(patience);
+        complain("error", "the node did not stop in time; all that it had answered is durable");
+        std::process::exit(Status::Failed as i32);
+    })?;
+    node.stop()?;
+    Ok(Status::Done)
+}
+
+/// Rises to 1 at the first SIGTERM or SIGINT. The second ends the process, which is safe too.
+fn watch_signals() -> std::io::Result<Watermark> {
+    let (mut signals, signalled) = (Signals::new([SIGHUP, SIGINT, SIGTERM])?, Watermark::default());
+    let raised = signalled.clone();
+    let watch = move || {
+        for signal in signals.forever() {
+            if signal == SIGHUP {
+                complain(
+                    "note",
+                    "SIGHUP does nothing; restart the node to read its configuration again",
+                );
+            } else if raised.get() == 0 {
+                complain("note", "draining; a second signal stops at once");
+                raised.raise(1);
+            } else {
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        }
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(watch).map(|_| signalled)
+}

@@ -1,0 +1,57 @@
+//! The workflow `activity`: how much each key has had, and over what time.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use starplane_pipeline::workflow::{Body, Effects, Event, Rejection, Workflow};
+
+/// Counts each key's records, and notes the earliest and latest `date_updated` among its documents.
+pub struct Activity;
+
+/// One key's activity. A checkpoint repeats these names for every key, so they are short there.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Seen {
+    /// Each stored version counts.
+    #[serde(rename = "n")]
+    documents: u64,
+    #[serde(rename = "d")]
+    deletions: u64,
+    #[serde(rename = "m")]
+    messages: u64,
+    /// The first and the last, in seconds since the Unix epoch. They mean nothing without documents.
+    #[serde(rename = "t")]
+    span: (i64, i64),
+}
+
+impl Workflow for Activity {
+    type State = Seen;
+
+    const VERSION: u32 = 1;
+
+    fn handle(&self, seen: &mut Seen, event: &Event, _: &mut Effects) -> Result<(), Rejection> {
+        match event.body {
+            Body::Document(_) => {
+                let time = event.time();
+                let (first, last) = if seen.documents == 0 { (time, time) } else { seen.span };
+                (seen.documents, seen.span) =
+                    (seen.documents + 1, (first.min(time), last.max(time)));
+            }
+            Body::Deletion(_) => seen.deletions += 1,
+            Body::Message(_) => seen.messages += 1,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn describe(&Seen { documents, deletions, messages, span }: &Seen) -> Value {
+        let [first_seen, last_seen] = [span.0, span.1].map(|time| {
+            let (earliest, latest) =
+                (jiff::Timestamp::MIN.as_second(), jiff::Timestamp::MAX.as_second());
+            let time = jiff::Timestamp::from_second(time.clamp(earliest, latest)).ok();
+            time.filter(|_| documents > 0).map(|time| time.to_string())
+        });
+        json!({
+            "documents": documents, "deletions": deletions, "messages": messages,
+            "first_seen": first_seen, "last_seen": last_seen,
+        })
+    }
+}

@@ -1,0 +1,18 @@
+//! The six domains: HUMINT, SOCMINT, SIGINT, cyber, bug bounty and threat intelligence.
+//!
+//! They are put together with the same [`Catalog`] that any other program would use.
+
+mod activity;
+
+pub use activity::Activity;
+
+use starplane_pipeline::Catalog;
+use starplane_pipeline::transform::HttpUrl;
+
+/// The domains, their workflows and their routes, and the transform `urls`.
+pub fn catalog() -> Catalog {
+    Catalog::default()
+        .workflow("activity", Activity)
+        .transform(HttpUrl::definition())
+        .manifest("domains/built-in.toml", include_str!("../built-in.toml"))
+}

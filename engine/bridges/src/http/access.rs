@@ -1,0 +1,137 @@
+//! Who is calling, and what they may touch. Everything is denied unless a key allows it.
+
+use super::failure::{Answered, Failure};
+use super::request::{Correlation, text};
+use super::{Api, Door};
+use crate::keys::{Key, Scope};
+use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use starplane_codec::{Category, Refusal, quote};
+use starplane_pipeline::{Screen, Terms};
+use starplane_store::{Guard, Kind, Record};
+use std::sync::Arc;
+
+/// An authenticated caller.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub api: Arc<Api>,
+    pub key: Arc<Key>,
+    pub correlation: Arc<str>,
+    /// The owner has none.
+    token: Option<String>,
+}
+
+impl FromRequestParts<Arc<Api>> for Caller {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answered<Self> {
+        let Correlation(correlation) =
+            parts.extensions.get().cloned().expect("each request has one");
+        if parts.extensions.get::<Door>().is_some_and(|&door| door != Door::Public) {
+            return Ok(Self {
+                api: api.clone(),
+                key: Key::administrator("owner").into(),
+                correlation,
+                token: None,
+            });
+        }
+        let credential = text(&parts.headers, "authorization").and_then(|it| it.split_once(' '));
+        let token = credential
+            .filter(|it| it.0.eq_ignore_ascii_case("bearer"))
+            .map_or("", |it| it.1.trim());
+        Ok(Self {
+            api: api.clone(),
+            key: authenticate(api, token)?,
+            correlation,
+            token: Some(token.into()),
+        })
+    }
+}
+
+fn authenticate(api: &Api, token: &str) -> Answered<Arc<Key>> {
+    let key = api.keys.authenticate(token).inspect_err(|error| tracing::error!("{error}"));
+    let message = "send `Authorization: Bearer KEY`, with a key that is not revoked; \
+                   `starplane key create` makes one";
+    key.ok()
+        .flatten()
+        .ok_or_else(|| Failure::new(StatusCode::UNAUTHORIZED, "invalid_credential", message))
+}
+
+impl Caller {
+    pub fn require(&self, scope: Scope) -> Answered<()> {
+        self.key
+            .has(scope)
+            .then_some(())
+            .ok_or_else(|| Failure::denied(format!("this key lacks the scope `{scope}`")))
+    }
+
+    /// Requires that the key has not been revoked since the request began.
+    pub fn check(&self) -> Answered<()> {
+        self.token.iter().try_for_each(|token| authenticate(&self.api, token).map(drop))
+    }
+
+    /// Whether a stored document is within the key's reach.
+    pub fn reaches(&self, is_flagged: bool, dataset: &str, dtype: &str) -> bool {
+        self.key.covers(dataset)
+            && (self.key.has(Scope::Restricted)
+                || !self.api.gateway.plan().is_restricted(is_flagged, dataset, dtype))
+    }
+
+    /// The document with this ID. One that is out of reach is as good as absent.
+    pub async fn find(&self, id: &str) -> Answered<Option<Record>> {
+        let is_seen = |it: &Record| {
+            it.label.kind.is_document()
+                && self.reaches(it.label.restricted, &it.dataset(), &it.dtype())
+        };
+        Ok(self.api.gateway.store().get(id).await?.filter(is_seen))
+    }
+
+    /// What its documents are called in quarantine.
+    pub fn origin(&self) -> String {
+        format!("http:{}:{}", self.key.name, self.correlation)
+    }
+
+    /// The terms that keep its documents within its datasets.
+    pub fn terms(&self) -> Terms {
+        let is_bound = !self.key.has(Scope::Admin);
+        Terms {
+            screen: is_bound.then(|| self.screen()),
+            guard: is_bound.then(|| self.guard()),
+            ..Terms::default()
+        }
+    }
+
+    pub fn screen(&self) -> Screen {
+        let (key, target) = (self.key.clone(), self.api.gateway.plan().contract().dtype("target"));
+        let covers_all = key.covers_all();
+        Arc::new(move |document, _| {
+            let (path, problem) = if !covers_all && !key.covers(&document.dataset()) {
+                (
+                    "$.dataset",
+                    format!("this key may not write to the dataset {}", quote(&document.dataset())),
+                )
+            } else if Some(document.dtype) == target && !key.has(Scope::Dispatch) {
+                ("$.dtype", format!("this key lacks the scope `{}`", Scope::Dispatch))
+            } else {
+                return Ok(());
+            };
+            Err(Refusal::new(Category::Forbidden, path, problem))
+        })
+    }
+
+    /// IDs are unique across datasets, so the stored document's dataset counts too. Without the
+    /// grant, a key may follow a restricted document only with another.
+    pub fn guard(&self) -> Guard {
+        let key = self.key.clone();
+        Arc::new(move |stored, offered| {
+            let is_secret =
+                stored.label.restricted && matches!(stored.label.kind, Kind::Sent | Kind::Derived);
+            let stays_secret = offered.label.restricted && offered.label.kind.is_document();
+            let is_unowned = stored.label.kind == Kind::Tombstone && stored.dataset().is_empty();
+            is_unowned
+                || key.covers(&stored.dataset())
+                    && (!is_secret || stays_secret || key.has(Scope::Restricted))
+        })
+    }
+}

@@ -1,0 +1,14 @@
+//! Bridges: the ways into a running engine from other processes. They own every socket, and run on
+//! threads of their own, never on an executor.
+//!
+//! - [`http::Server`] serves the HTTP API to those with [`keys`], and two Unix sockets to the data
+//!   directory's owner.
+//! - [`Client`] is the other end of those sockets.
+
+mod client;
+pub mod http;
+pub mod keys;
+mod owner;
+
+pub use client::{Client, ClientError, Lines, Upload};
+pub use owner::{Hello, Progress};

@@ -1,0 +1,142 @@
+//! From a stream of bytes to [`Chunk`]s. It does no I/O: its owner fills it, from a file or a socket.
+//!
+//! A chunk fills while input flows, across files if they are small, and leaves at once when the
+//! input pauses. Buffers are reused.
+
+use bytes::Bytes;
+use crossbeam_queue::ArrayQueue;
+use starplane_codec::{Chunk, Limits, LineSplitter, Part, Splitter, Supply};
+use std::sync::Arc;
+
+const CHUNK_BYTES: usize = 1 << 20;
+const SPARE_BUFFERS_MAX: usize = 64;
+
+/// How records lie in a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// As JSON documents, in any layout.
+    Json,
+    /// One on each line, for a [`Decoder`](crate::Decoder).
+    Lines,
+}
+
+impl Framing {
+    /// The framing of input that has this decoding, or none.
+    pub fn of(decoding: Option<&crate::Decoding>) -> Self {
+        if decoding.is_some() { Self::Lines } else { Self::Json }
+    }
+}
+
+enum AnySplitter {
+    Json(Splitter),
+    Lines(LineSplitter),
+}
+
+/// A buffer that goes back to its chunker when the last slice of it is dropped.
+struct Lent {
+    buffer: Vec<u8>,
+    length: usize,
+    spare: Arc<ArrayQueue<Vec<u8>>>,
+}
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        &self.buffer[..self.length]
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if self.buffer.len() == CHUNK_BYTES {
+            let _ = self.spare.push(std::mem::take(&mut self.buffer));
+        }
+    }
+}
+
+/// Cuts files, one after another, into chunks of whole records.
+pub struct Chunker {
+    limits: Limits,
+    framing: Framing,
+    splitter: Option<AnySplitter>,
+    spare: Arc<ArrayQueue<Vec<u8>>>,
+    buffer: Vec<u8>,
+    /// The buffer holds whole records up to `split`, and more bytes up to `filled`.
+    split: usize,
+    filled: usize,
+    files: Vec<Arc<str>>,
+    parts: Vec<Part>,
+}
+
+impl Chunker {
+    /// A chunker that holds no record past `limits`.
+    pub fn new(limits: Limits, framing: Framing) -> Self {
+        let (spare, buffer) = (Arc::new(ArrayQueue::new(SPARE_BUFFERS_MAX)), vec![0; CHUNK_BYTES]);
+        let (splitter, split, filled, files, parts) = Default::default();
+        Self { limits, framing, splitter, spare, buffer, split, filled, files, parts }
+    }
+
+    /// Starts the next file.
+    pub fn begin(&mut self, name: &str) {
+        self.files.push(name.into());
+        self.splitter = Some(match self.framing {
+            Framing::Json => AnySplitter::Json(Splitter::new(self.limits.bytes_max)),
+            Framing::Lines => AnySplitter::Lines(LineSplitter::new(self.limits.bytes_max)),
+        });
+    }
+
+    /// Where the next bytes go. It is never empty after [`Chunker::take`].
+    pub fn room(&mut self) -> &mut [u8] {
+        &mut self.buffer[self.filled..]
+    }
+
+    /// Notes that this much of the room has been filled.
+    pub fn advance(&mut self, length: usize) {
+        self.filled += length;
+    }
+
+    /// Finds the records that are whole now.
+    pub fn split(&mut self, supply: Supply) {
+        let (bytes, file, parts) =
+            (&self.buffer[..self.filled], self.files.len() as u32 - 1, &mut self.parts);
+        let split = match self.splitter.as_mut().expect("a file has begun") {
+            AnySplitter::Json(splitter) => splitter.split(bytes, self.split, supply, file, parts),
+            AnySplitter::Lines(splitter) => splitter.split(bytes, self.split, supply, file, parts),
+        };
+        self.split = if supply == Supply::Ended { self.filled } else { split };
+    }
+
+    /// Gives up the records that have been found, and makes room.
+    pub fn take(&mut self) -> Option<Chunk> {
+        if self.split == 0 && self.parts.is_empty() && self.filled < self.buffer.len() {
+            return None;
+        }
+        let rest = self.split..self.filled;
+        let mut next = match (2 * rest.len()).max(CHUNK_BYTES) {
+            CHUNK_BYTES => self.spare.pop().unwrap_or_else(|| vec![0; CHUNK_BYTES]),
+            // Room for one large record, and no more than it takes to see that it is too large.
+            length => vec![0; length.min(rest.len().max(self.limits.bytes_max) + CHUNK_BYTES)],
+        };
+        next[..rest.len()].copy_from_slice(&self.buffer[rest.clone()]);
+        let buffer = std::mem::replace(&mut self.buffer, next);
+        let lent = Lent { buffer, length: self.split, spare: self.spare.clone() };
+        (self.split, self.filled) = (0, rest.len());
+        let current = self.files.last().into_iter().cloned().collect();
+        let (files, parts) =
+            (std::mem::replace(&mut self.files, current), std::mem::take(&mut self.parts));
+        if parts.is_empty() {
+            return None;
+        }
+        // Budgets count a chunk's length, so a short one must not hold on to a long buffer.
+        let is_short = lent.length < lent.buffer.len() / 2;
+        let bytes =
+            if is_short { Bytes::copy_from_slice(lent.as_ref()) } else { Bytes::from_owner(lent) };
+        Some(Chunk { bytes, files, parts })
+    }
+
+    /// The records of a text that is all at hand.
+    pub fn whole(name: &str, bytes: Bytes, limits: Limits) -> Chunk {
+        let mut parts = Vec::new();
+        Splitter::new(limits.bytes_max).split(&bytes, 0, Supply::Ended, 0, &mut parts);
+        Chunk { bytes, files: vec![name.into()], parts }
+    }
+}

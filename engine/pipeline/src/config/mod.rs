@@ -1,0 +1,163 @@
+//! What the operator wrote: a node's configuration, and the manifests that it names.
+//!
+//! The files are laid over the built-in manifests, key by key, and read as one. Every value keeps
+//! its place, so that [linking](crate::Plan::link) can say which file and line is at fault.
+
+mod problem;
+pub(crate) mod schema;
+mod sources;
+
+pub use problem::ConfigError;
+pub(crate) use problem::choose_from;
+pub(crate) use sources::Sources;
+
+use crate::Catalog;
+use crate::transform::starlang::Declaration;
+use serde::Deserialize;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+/// The tables that a manifest may have. Each entry in them is declared by one file.
+const MANIFEST_TABLES: [&str; 2] = ["actors", "datasets"];
+
+/// A node's settings, read but not yet checked against each other.
+pub struct Config {
+    pub(crate) catalog: Catalog,
+    pub(crate) sources: Sources,
+    pub(crate) node: schema::Node,
+    pub(crate) transforms: Vec<Declaration>,
+    /// What relative paths start from.
+    folder: PathBuf,
+}
+
+impl Config {
+    /// The settings of a node with no configuration.
+    pub fn built_in(catalog: &Catalog) -> Result<Self, ConfigError> {
+        Self::parse(catalog, Path::new("starplane.toml"), "")
+    }
+
+    /// Reads a node's configuration, and the manifests that it names.
+    pub fn load(catalog: &Catalog, path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(catalog, path, &sources::read(path)?)
+    }
+
+    /// Like [`Config::load`], for a file whose text is at hand.
+    pub fn parse(catalog: &Catalog, path: &Path, text: &str) -> Result<Self, ConfigError> {
+        let (mut sources, mut all) = (Sources::default(), DeTable::new());
+        for (name, text) in &catalog.manifests {
+            overlay(&mut all, sources.add_toml(name, text)?);
+        }
+        sources.end_built_in();
+        let folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        let (mut own, mut transforms) =
+            (sources.add_toml(&path.to_string_lossy(), text)?, Vec::new());
+        let schema::Includes { manifests } = sources.deserialize(own.clone())?;
+        let paths = manifest_files(&sources, &folder, &manifests)?;
+        let texts = paths.iter().map(|path| sources::read(path)).collect::<Result<Vec<_>, _>>()?;
+        for (path, text) in paths.iter().zip(&texts) {
+            let name = path.to_string_lossy();
+            if has_extension(path, "star") {
+                let start = sources.add(&name, text);
+                transforms.push(Declaration::read(&sources, start, text)?);
+            } else {
+                let manifest = sources.add_toml(&name, text)?;
+                check_manifest(&sources, &own, &manifest)?;
+                overlay(&mut own, manifest);
+            }
+        }
+        overlay(&mut all, own);
+        let node = sources.deserialize(all)?;
+        Ok(Self { catalog: catalog.clone(), sources, node, transforms, folder })
+    }
+
+    /// The data directory.
+    pub fn data_dir(&self) -> PathBuf {
+        self.node.data_dir.as_ref().map_or("starplane-data".into(), |path| self.folder.join(path))
+    }
+}
+
+/// Lays `upper` over `lower`. Tables merge, and anything else replaces.
+fn overlay<'a>(lower: &mut DeTable<'a>, upper: DeTable<'a>) {
+    for (key, value) in upper {
+        let (span, below) = (value.span(), lower.get_mut(&key).map(Spanned::get_mut));
+        match (below, value.into_inner()) {
+            (Some(DeValue::Table(below)), DeValue::Table(above)) => overlay(below, above),
+            (_, value) => drop(lower.insert(key, Spanned::new(span, value))),
+        }
+    }
+}
+
+fn check_manifest(
+    sources: &Sources,
+    earlier: &DeTable,
+    manifest: &DeTable,
+) -> Result<(), ConfigError> {
+    for (table, entries) in manifest {
+        if !MANIFEST_TABLES.contains(&&**table.get_ref()) {
+            let fix = "a manifest holds only [actors.…] and [datasets.…]; \
+                       move this to the node's configuration";
+            return Err(sources.error(table.span(), "does not belong in a manifest", fix));
+        }
+        let declared = earlier.get(table).and_then(|it| it.get_ref().as_table());
+        for name in entries.get_ref().as_table().into_iter().flat_map(DeTable::keys) {
+            if let Some((first, _)) = declared.and_then(|declared| declared.get_key_value(name)) {
+                let problem = format!("is already declared at {}", sources.place(first.span()));
+                return Err(sources.error(name.span(), problem, "declare it in one file"));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each of `named`, or for a folder its manifests and transforms by name.
+fn manifest_files(
+    sources: &Sources,
+    folder: &Path,
+    named: &[Spanned<PathBuf>],
+) -> Result<Vec<PathBuf>, ConfigError> {
+    let mut files = Vec::new();
+    for name in named {
+        let path = folder.join(name.get_ref());
+        let listed = match path.metadata() {
+            Ok(metadata) if metadata.is_dir() => list(&path),
+            found => found.map(|_| vec![path.clone()]),
+        };
+        files.extend(listed.map_err(|error| unreadable(sources, name.span(), &path, &error))?);
+    }
+    Ok(files)
+}
+
+fn list(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut paths =
+        folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    let is_hidden =
+        |path: &Path| path.file_name().is_some_and(|it| it.as_encoded_bytes()[0] == b'.');
+    paths.retain(|path| {
+        !is_hidden(path) && ["toml", "star"].iter().any(|it| has_extension(path, it))
+    });
+    paths.sort();
+    Ok(paths)
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
+fn unreadable(
+    sources: &Sources,
+    at: Range<usize>,
+    path: &Path,
+    error: &std::io::Error,
+) -> ConfigError {
+    let problem = format!("names {}, which cannot be read: {error}", path.display());
+    sources.error(at, problem, "paths start from the folder of this file")
+}
+
+impl Sources {
+    fn deserialize<T: for<'a> Deserialize<'a>>(&self, table: DeTable) -> Result<T, ConfigError> {
+        let deserializer = toml::de::Deserializer::from(Spanned::new(0..0, table));
+        T::deserialize(deserializer).map_err(|error| problem::explain(self, &error))
+    }
+}

@@ -1,0 +1,187 @@
+//! The settings as they are written. `docs/configuration.md` says what each means.
+
+use serde::Deserialize;
+use serde::de::{Error, Unexpected, Visitor};
+use starplane_runtime::supervision::{Class, Strategy};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use toml::Spanned;
+
+pub type Name = Spanned<String>;
+pub type Names = Option<Spanned<Vec<Name>>>;
+pub type Cpus = Option<Spanned<Vec<usize>>>;
+pub type Number = Option<Spanned<Amount>>;
+
+/// What must be known before the rest can be read.
+#[derive(Deserialize)]
+pub struct Includes {
+    #[serde(default)]
+    pub manifests: Vec<Spanned<PathBuf>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    pub data_dir: Option<PathBuf>,
+    #[serde(rename = "manifests")]
+    _manifests: serde::de::IgnoredAny,
+    pub drain_timeout_ms: Number,
+    pub cores: Cores,
+    pub limits: Limits,
+    pub http: Http,
+    pub domains: BTreeMap<Name, Domain>,
+    pub actors: BTreeMap<Name, Actor>,
+    pub datasets: BTreeMap<Name, Dataset>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cores {
+    pub control: Option<Spanned<usize>>,
+    pub bridges: Cpus,
+    pub store: Cpus,
+    pub services: Cpus,
+    pub fold: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub document_bytes_max: Number,
+    pub document_depth_max: Number,
+    pub quarantine_bytes_max: Number,
+    pub transform_input_bytes_max: Number,
+    pub transform_deadline_ms: Number,
+    pub derived_outputs_max: Number,
+    pub derived_bytes_max: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    pub enabled: Option<bool>,
+    pub listen: Option<Name>,
+    pub connections_max: Number,
+    pub idle_timeout_ms: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Domain {
+    pub enabled: Option<bool>,
+    pub required: Option<bool>,
+    pub restricted: Option<Spanned<bool>>,
+    pub cores: Cpus,
+    pub weight: Number,
+    pub supervision: Supervision,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Actor {
+    pub workflows: Vec<Name>,
+    pub cores: Cpus,
+    pub shards: Number,
+    pub shares: Number,
+    pub restart: Class,
+    pub required: Option<bool>,
+    pub depends_on: Vec<Name>,
+    pub sends_to: Vec<Name>,
+    pub services: Names,
+    pub capabilities: Names,
+    pub mailbox: Mailbox,
+    pub state: State,
+    pub supervision: Supervision,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mailbox {
+    pub records_max: Number,
+    pub bytes_max: Number,
+    pub overload: Option<Spanned<Overload>>,
+    pub block_timeout_ms: Number,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Overload {
+    Reject,
+    Block,
+    DropNew,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct State {
+    pub keys_max: Number,
+    pub bytes_max: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Supervision {
+    pub strategy: Strategy,
+    pub restarts_max: Number,
+    pub window_ms: Number,
+    pub backoff_min_ms: Number,
+    pub backoff_max_ms: Number,
+    pub start_timeout_ms: Number,
+    pub stop_timeout_ms: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Dataset {
+    pub routes: BTreeMap<Name, Route>,
+    pub transforms: BTreeMap<Name, Transform>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Route {
+    pub to: Option<Name>,
+    pub key: Names,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Transform {
+    pub enabled: Option<bool>,
+    pub accepts: Names,
+    pub selectors: Names,
+    pub input_bytes_max: Number,
+    pub candidates_max: Number,
+    pub outputs_max: Number,
+}
+
+/// A number, or a size such as `"64MiB"`. It is `None` if it asks for no bound.
+#[derive(Clone, Copy)]
+pub struct Amount(pub Option<u64>);
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(None))
+    }
+}
+
+impl Visitor<'_> for Amount {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a whole number, or a size such as \"64MiB\"")
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Self, E> {
+        Ok(Self(number.try_into().ok()))
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Self, E> {
+        if ["unbounded", "unlimited", "none"].contains(&text) {
+            return Ok(Self(None));
+        }
+        let size = parse_size::parse_size(text);
+        size.map(|size| Self(Some(size)))
+            .map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
+    }
+}

@@ -1,0 +1,110 @@
+//! A domain's desk: it answers questions about the domain, on the domain's control dispatcher. It
+//! reads only counters, so it needs nothing of the data cores, and works while the domain is down.
+
+use super::{CallError, DomainStatus, Reply, RouteInfo, SubdomainStatus, TransportStatus};
+use crate::shard::Shared;
+use starplane_runtime::mailbox::{self, Receiver, Refused, Sender};
+use starplane_runtime::supervision::{Component, HandleError};
+use starplane_runtime::{Dispatcher, Overload, OverloadPolicy, Stopped, oneshot};
+use std::sync::Arc;
+
+const QUESTIONS_MAX: usize = 256;
+
+/// A subdomain's position among the plan's actors, its pool and its dispatcher.
+pub(crate) type Subdomain = (usize, Arc<Component>, Dispatcher);
+
+struct Question {
+    /// The domain's supervisor, or one of its pools.
+    about: Arc<Component>,
+    in_full: bool,
+    answer: oneshot::Sender<Reply>,
+}
+
+pub(crate) struct Desk {
+    pub component: Arc<Component>,
+    questions: Sender<Question>,
+}
+
+struct Clerk {
+    shared: Arc<Shared>,
+    domain: usize,
+    control: Dispatcher,
+    subdomains: Vec<Subdomain>,
+    routes: Option<Vec<RouteInfo>>,
+}
+
+impl Desk {
+    pub fn open(
+        shared: &Arc<Shared>,
+        domain: usize,
+        component: Arc<Component>,
+        control: Dispatcher,
+        subdomains: Vec<Subdomain>,
+    ) -> Self {
+        let (questions, inbox) = mailbox::bounded(QUESTIONS_MAX);
+        let clerk = Clerk {
+            shared: shared.clone(),
+            domain,
+            control: control.clone(),
+            subdomains,
+            routes: None,
+        };
+        control.spawn(0, "desk", clerk.serve(inbox));
+        Self { component, questions }
+    }
+
+    pub async fn ask(&self, about: &Arc<Component>, in_full: bool) -> Result<Reply, CallError> {
+        let (answer, reply) = oneshot::channel();
+        if let Err(Refused::Full(_)) =
+            self.questions.try_send(Question { about: about.clone(), in_full, answer })
+        {
+            let fill = (QUESTIONS_MAX as u64, QUESTIONS_MAX as u64, "questions");
+            let overload =
+                Overload::new(self.component.path(), "control queue", fill, OverloadPolicy::Reject);
+            return Err(HandleError::Overloaded(overload.into()).into());
+        }
+        Ok(reply.await.map_err(Stopped::from)?)
+    }
+}
+
+impl Clerk {
+    async fn serve(mut self, inbox: Receiver<Question>) -> Result<(), Stopped> {
+        while let Some(Question { about, in_full, answer }) = inbox.recv().await {
+            let _ = answer.send(match in_full {
+                true => Reply::Status(self.status(&about).into()),
+                false => Reply::Health(about.snapshot().into()),
+            });
+        }
+        Ok(())
+    }
+
+    fn status(&mut self, about: &Component) -> DomainStatus {
+        let (shared, supervisor) = (&self.shared, about.snapshot());
+        let is_whole = self.subdomains.iter().all(|(_, pool, _)| pool.path() != about.path());
+        let meant = || {
+            self.subdomains.iter().filter(|(_, pool, _)| is_whole || pool.path() == about.path())
+        };
+        let subdomains: Vec<_> =
+            meant().map(|(actor, pool, _)| SubdomainStatus::of(shared, *actor, pool)).collect();
+        let routes = self.routes.get_or_insert_with(|| shared.plan.route_list()).iter();
+        let dispatchers = std::iter::once(&self.control).chain(meant().map(|it| &it.2));
+        DomainStatus {
+            name: about.path().trim_start_matches("/user/domains/").into(),
+            pid: std::process::id(),
+            restricted: shared.plan.domains[self.domain].restricted,
+            routes: routes
+                .filter(|route| subdomains.iter().any(|it| it.name == route.to))
+                .cloned()
+                .collect(),
+            dispatchers: dispatchers.map(Dispatcher::metrics).collect(),
+            transports: vec![TransportStatus {
+                kind: "local".into(),
+                ready: supervisor.ready,
+                loss_tolerant: false,
+            }],
+            events: shared.events.domains[self.domain].metrics(),
+            supervisor,
+            subdomains,
+        }
+    }
+}

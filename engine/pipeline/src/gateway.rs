@@ -1,0 +1,142 @@
+//! The way into a running engine, for bridges and for programs that embed one.
+
+use crate::domain::{Desk, DomainEvent};
+use crate::intake::Intake;
+use crate::shard::{Derivation, Shared};
+use crate::{EngineError, Plan};
+use futures_lite::FutureExt;
+use starplane_runtime::supervision::{Component, Registry};
+use starplane_runtime::{
+    Budget, Bus, Dispatcher, DispatcherMetrics, Pool, Stopped, Timers, Watch, lock,
+};
+use starplane_store::{Disk, Store};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Work goes from actor to actor at most this often: a plan has no cycle, and fewer steps than this.
+const STEPS_MAX: usize = 128;
+
+/// A running engine, as any thread or task may use it. Clones share it, and the data directory stays
+/// locked until the last is dropped.
+#[derive(Clone)]
+pub struct Gateway(pub(crate) Arc<Parts>);
+
+/// What is behind a [`Gateway`].
+pub struct Parts {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) registry: Registry,
+    pub(crate) intake: Intake,
+    /// Bounds what all the streams that do not wait have in the engine.
+    pub(crate) streams: Budget,
+    /// The store's dispatcher, and intake's.
+    pub(crate) store_dispatcher: Dispatcher,
+    pub(crate) validation_dispatcher: Dispatcher,
+    /// For each of the plan's actors.
+    pub(crate) pools: Vec<Arc<Component>>,
+    pub(crate) dispatchers: Vec<Dispatcher>,
+    /// For each of its domains.
+    pub(crate) desks: Vec<Desk>,
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) timers: Timers,
+    pub(crate) watch: Watch,
+    /// Held during a chore, so that they take turns.
+    pub(crate) chores: Budget,
+}
+
+impl Deref for Gateway {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Gateway {
+    /// What the engine does.
+    pub fn plan(&self) -> &Plan {
+        &self.shared.plan
+    }
+
+    /// The shared service `persistence`.
+    pub fn store(&self) -> &Store {
+        &self.shared.store
+    }
+
+    /// Every component.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// The events of the whole node.
+    pub fn events(&self) -> &Bus<Arc<DomainEvent>> {
+        &self.shared.events.node
+    }
+
+    /// The engine's timers.
+    pub fn timers(&self) -> &Timers {
+        &self.timers
+    }
+
+    /// The dispatchers that belong to no domain.
+    pub fn service_dispatchers(&self) -> Vec<DispatcherMetrics> {
+        [&self.store_dispatcher, &self.validation_dispatcher, &self.dispatchers[0]]
+            .map(Dispatcher::metrics)
+            .into()
+    }
+
+    /// What workflows and transforms have done since the start.
+    pub fn derivation(&self) -> Derivation {
+        let mut total = Derivation::default();
+        self.shared.lanes.iter().for_each(|lane| total += *lock(&lane.done));
+        total
+    }
+
+    /// Waits until the engine can do no more, because the store or a shared service has failed.
+    pub async fn failed(&self) {
+        self.watch.stopped().or(self.registry.until(|| self.failure().map(drop))).await;
+    }
+
+    pub(crate) fn failure(&self) -> Option<EngineError> {
+        let last = self.registry.root().snapshot().last_termination?;
+        last.error.map(EngineError::Impossible)
+    }
+
+    /// Waits until some actors have finished with what is committed, and then those that they made
+    /// work for. `actors` has a bit for each, as in [`Answer::actors`](crate::Answer::actors).
+    pub async fn settle(&self, mut actors: u64) -> Result<(), EngineError> {
+        let Shared { store, lanes, .. } = &*self.shared;
+        for _ in 0..STEPS_MAX {
+            let (committed, mut fed) = (store.committed().get(), 0);
+            for (actor, lane) in
+                lanes.iter().enumerate().filter(|(actor, _)| actors >> actor & 1 == 1)
+            {
+                for track in &lane.tracks {
+                    let finished = async {
+                        track.finished.reached(track.wanted.get().min(committed)).await;
+                        Ok(())
+                    };
+                    let halted =
+                        self.registry.until(|| self.pools[actor].halted().map(|it| Err(it.into())));
+                    self.watch.guard::<_, EngineError>(finished.or(halted)).await?;
+                }
+                fed |= lane.feeds.load(Relaxed);
+            }
+            actors = if store.committed().get() == committed { 0 } else { fed };
+        }
+        Ok(())
+    }
+
+    /// A thread for the blocking parts of one chore.
+    pub(crate) fn chore_thread<S: Send + 'static>(&self, state: S) -> Result<Pool<S>, EngineError> {
+        Ok(Pool::start("chore", self.dispatchers[0].cpus(), 1, [state])?)
+    }
+
+    /// Waits for `future`, or until the engine stops.
+    pub async fn guard<T, E: From<Stopped>>(
+        &self,
+        future: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.watch.guard(future).await
+    }
+}

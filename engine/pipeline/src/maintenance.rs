@@ -1,0 +1,205 @@
+//! An operator's chores: replaying a workflow or transform, and retrying or emptying quarantine.
+
+use crate::shard::replay;
+use crate::{Answer, Derivation, EngineError, Gateway, Terms};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use starplane_codec::{Category, Chunk, Form, Part, Span, quote};
+use starplane_runtime::{Pool, Stopped};
+use starplane_store::{Content, Error, Quarantined, Record, Snapshot};
+
+/// How much of quarantine is handled at a time.
+const GROUP_RECORDS_MAX: usize = 4096;
+const GROUP_BYTES: usize = 4 << 20;
+
+type Held = (Record, Quarantined);
+type Listing = Box<dyn Iterator<Item = Result<Held, Error>> + Send>;
+
+/// Something that an operator asks of a whole store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Chore {
+    /// Run the workflow or transform of this name over all that is stored.
+    Replay(String),
+    /// Ingest what is in quarantine again, and release what now passes.
+    RetryQuarantine,
+    /// Release what is in quarantine, or only what has this category.
+    DiscardQuarantine(Option<String>),
+}
+
+/// What came of some work, beyond its answers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// What was derived meanwhile.
+    pub derivation: Derivation,
+    /// Records that left quarantine.
+    pub released: u64,
+    /// Records that were left there because only their start was kept.
+    pub cut_short: u64,
+    /// Records that were left there because ingest is not where they failed.
+    pub passed_over: u64,
+}
+
+impl Gateway {
+    /// Does a chore, once any other is done. `report` is given the answers to what it ingests.
+    pub async fn do_chore<F>(
+        &self,
+        chore: &Chore,
+        mut report: impl FnMut(Answer) -> F,
+    ) -> Result<Tally, EngineError>
+    where
+        F: Future<Output = ()>,
+    {
+        let (_turn, before, mut tally) =
+            (self.chores.acquire(1).await, self.derivation(), Tally::default());
+        let replayed = match chore {
+            Chore::Replay(name) => self.replayed_by(name)?,
+            _ => Vec::new(),
+        };
+        let (listing, mut actors) = (self.chore_thread(None)?, 0);
+        while let Some(mut group) = self.next_group(&listing).await? {
+            match chore {
+                // What still fails comes back.
+                Chore::Replay(name) => group.retain(|(_, note)| is_failure_of(note, name)),
+                Chore::DiscardQuarantine(error) => {
+                    group.retain(|it| error.as_ref().is_none_or(|error| *error == it.1.error))
+                }
+                Chore::RetryQuarantine => {
+                    let answer = self.retry(&mut group, &mut tally).await?;
+                    actors |= answer.actors;
+                    report(answer).await;
+                }
+            }
+            tally.released += self.release(&group).await?;
+        }
+        if let Chore::Replay(name) = chore {
+            (tally.derivation, actors) = self.replay(name, &replayed).await?;
+        }
+        self.settle(actors).await?;
+        if replayed.is_empty() {
+            tally.derivation = self.derivation() - before;
+        }
+        Ok(tally)
+    }
+
+    /// The actors that run a workflow or transform.
+    fn replayed_by(&self, name: &str) -> Result<Vec<usize>, EngineError> {
+        let plan = self.plan();
+        let workflows = plan.actors.iter().enumerate();
+        let workflows =
+            workflows.flat_map(|(actor, it)| it.workflows.iter().map(move |it| (it.name, actor)));
+        let transforms = plan
+            .routes()
+            .flat_map(|(.., it)| it.transforms.iter().map(|binding| (binding.name(), it.actor)));
+        let mut all: Vec<_> = workflows.chain(transforms).collect();
+        all.sort_unstable();
+        all.dedup();
+        let actors: Vec<_> = all.iter().filter(|it| it.0 == name).map(|it| it.1).collect();
+        if actors.is_empty() {
+            all.dedup_by_key(|it| it.0);
+            let fix = crate::config::choose_from(name, all.iter().map(|it| it.0));
+            return Err(EngineError::Impossible(format!(
+                "the plan runs no workflow or transform {}; {fix}",
+                quote(name)
+            )));
+        }
+        actors.iter().try_for_each(|&actor| self.pools[actor].handle()?.check())?;
+        Ok(actors)
+    }
+
+    /// Returns what was derived, and a bit for each actor that may have work from that.
+    async fn replay(&self, name: &str, actors: &[usize]) -> Result<(Derivation, u64), EngineError> {
+        let (mut results, mut total) = (Vec::new(), Derivation::default());
+        for &actor in actors {
+            results.extend(replay(
+                &self.shared,
+                actor,
+                &self.dispatchers[actor],
+                &self.pools[actor].handle()?,
+                name,
+            ));
+        }
+        for result in results {
+            let problem = |fault: starplane_runtime::supervision::Fault| {
+                format!("the replay did not finish: {}; run it again", fault.error)
+            };
+            total += result
+                .await
+                .map_err(Stopped::from)?
+                .map_err(problem)
+                .map_err(EngineError::Impossible)?;
+        }
+        let fed = actors.iter().map(|&actor| {
+            self.shared.lanes[actor].feeds.load(std::sync::atomic::Ordering::Relaxed)
+        });
+        Ok((total, fed.fold(0, |all, fed| all | fed)))
+    }
+
+    /// The next records of quarantine, as it stood at the first call.
+    async fn next_group(
+        &self,
+        listing: &Pool<Option<Listing>>,
+    ) -> Result<Option<Vec<Held>>, Error> {
+        let (disk, is_empty) = (self.disk.clone(), self.store().quarantine_bytes() == 0);
+        let next = move |listing: &mut Option<Listing>| {
+            let held = match listing {
+                Some(held) => held,
+                None if is_empty => return Ok(None),
+                None => listing.insert(Box::new(Snapshot::open(disk)?.quarantined()?)),
+            };
+            let (mut group, mut bytes) = (Vec::new(), 0);
+            while group.len() < GROUP_RECORDS_MAX
+                && bytes < GROUP_BYTES
+                && let Some(next) = held.next().transpose()?
+            {
+                bytes += next.0.body.len();
+                group.push(next);
+            }
+            Ok(Some(group).filter(|group| !group.is_empty()))
+        };
+        listing.run(next).await
+    }
+
+    /// Ingests a group again, and leaves in it those that may be released.
+    async fn retry(&self, group: &mut Vec<Held>, tally: &mut Tally) -> Result<Answer, Stopped> {
+        let elsewhere = [Category::ProcessingFailure, Category::Undecodable].map(Category::name);
+        tally.passed_over +=
+            group.extract_if(.., |held| elsewhere.contains(&&*held.1.error)).count() as u64;
+        tally.cut_short += group
+            .extract_if(.., |held| matches!(held.1.content, Content::Excerpt(_)))
+            .count() as u64;
+        let answer =
+            self.submit(chunk_of(group), Terms { waits: true, ..Terms::default() }).await?;
+        for refused in answer.refused.iter().rev() {
+            // A record that has only now become a conflict has just been kept afresh, as one.
+            let was_conflict = group[refused.position].1.error == Category::Conflict.name();
+            if refused.refusal.category != Category::Conflict || was_conflict || answer.unkept > 0 {
+                group.swap_remove(refused.position);
+            }
+        }
+        Ok(answer)
+    }
+
+    async fn release(&self, group: &[Held]) -> Result<u64, Stopped> {
+        let mut batch = self.store().batch(Bytes::new(), Vec::new());
+        group.iter().for_each(|(record, _)| batch.release(record));
+        Ok(self.store().submit(batch.finish()).await?.await?.outcomes.len() as u64)
+    }
+}
+
+fn is_failure_of(note: &Quarantined, name: &str) -> bool {
+    note.error == Category::ProcessingFailure.name() && note.file.rsplit('/').next() == Some(name)
+}
+
+/// The records as they were first sent, each with its own file and line.
+fn chunk_of(group: &[Held]) -> Chunk {
+    let (mut bytes, mut chunk) = (Vec::new(), Chunk::default());
+    for (_, Quarantined { file, line, content, .. }) in group {
+        let Content::Whole(record) = content else { unreachable!("excerpts were taken out") };
+        let span = Span::new(bytes.len(), bytes.len() + record.len());
+        bytes.extend_from_slice(record);
+        let form = Form::Record { sound: false };
+        chunk.parts.push(Part { file: chunk.files.len() as u32, line: *line, span, form });
+        chunk.files.push(file.as_str().into());
+    }
+    Chunk { bytes: bytes.into(), ..chunk }
+}

@@ -1,0 +1,261 @@
+//! The plan: all that a node will do, linked from its [`Config`] and checked before any thread or
+//! socket exists. It never changes.
+
+mod actors;
+mod cycles;
+mod describe;
+mod link;
+mod routes;
+mod transforms;
+
+pub(crate) use link::is_name;
+
+use crate::transform::{Aggregate, Binding};
+use crate::workflow::{Installed, StateLimits};
+use crate::{Decoder, Decoding};
+use hashbrown::HashMap;
+use starplane_codec::{Contract, Document, Dtype, Limits, Selector, Span, Validator, json};
+use starplane_runtime::supervision::{Class, Policy};
+use starplane_runtime::{CoreMap, OverloadPolicy};
+use starplane_store::{Options, Routing};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The shared services, which an actor reaches only if it declares them.
+pub(crate) const SERVICES: [&str; 3] = ["validation", "normalization", "persistence"];
+pub(crate) const EMIT_DOCUMENTS: &str = "emit-documents";
+pub(crate) const SEND_MESSAGES: &str = "send-messages";
+
+/// The path of a shared service.
+pub(crate) fn service_path(name: &str) -> String {
+    format!("/user/services/{name}")
+}
+
+/// Settings from the command line, which count for more than the configuration.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    /// The data directory.
+    pub data_dir: Option<PathBuf>,
+    /// The longest document.
+    pub document_bytes_max: Option<usize>,
+    /// The deepest document.
+    pub document_depth_max: Option<u32>,
+    /// Quarantine's cap.
+    pub quarantine_bytes_max: Option<u64>,
+    /// The most CPUs to plan for data.
+    pub cpus_max: Option<usize>,
+    /// Where HTTP is served.
+    pub listen: Option<SocketAddr>,
+    /// The engine does one job and ends. With no latency to protect, its parts share their CPUs.
+    pub is_batch: bool,
+}
+
+/// How HTTP is served.
+#[derive(Clone, Debug)]
+pub struct HttpPlan {
+    /// The address, unless only the data directory's owner is served.
+    pub listen: Option<SocketAddr>,
+    /// How many connections may be open.
+    pub connections_max: usize,
+    /// How long a client may send nothing.
+    pub idle_timeout: Duration,
+}
+
+/// An enabled domain.
+pub struct DomainPlan {
+    /// Its name.
+    pub name: String,
+    /// Its CPUs.
+    pub cores: Vec<usize>,
+    /// Whether what is routed to it is restricted.
+    pub restricted: bool,
+    pub(crate) required: bool,
+    pub(crate) supervision: Policy,
+}
+
+/// A pool of shards with a dispatcher of its own: a subdomain or, as the first, the service that
+/// runs the transforms of documents without a domain.
+pub struct ActorPlan {
+    /// `domain/subdomain`, or `services/transforms`.
+    pub id: String,
+    /// Its place in the supervision tree.
+    pub path: String,
+    /// Its position in [`Plan::domains`].
+    pub domain: Option<usize>,
+    /// Its CPUs.
+    pub cores: Vec<usize>,
+    /// How many shards share its keys.
+    pub shards: usize,
+    pub(crate) shares: usize,
+    pub(crate) class: Class,
+    pub(crate) required: bool,
+    pub(crate) supervision: Policy,
+    pub(crate) workflows: Vec<Installed>,
+    /// The paths of the siblings that start before it.
+    pub(crate) depends_on: Vec<String>,
+    pub(crate) services: Vec<&'static str>,
+    pub(crate) capabilities: Vec<&'static str>,
+    /// The IDs of the actors that it may send messages to.
+    pub(crate) sends_to: Vec<String>,
+    pub(crate) mailbox: MailboxPlan,
+    pub(crate) state: StateLimits,
+    /// Stands for which records reach it, and under which keys.
+    pub(crate) routes_digest: u64,
+}
+
+/// How far an actor may lag.
+#[derive(Clone, Copy)]
+pub(crate) struct MailboxPlan {
+    pub records_max: u64,
+    pub bytes_max: u64,
+    pub overload: OverloadPolicy,
+}
+
+/// What is done with the documents of one dtype in one dataset.
+#[derive(Clone, Default)]
+pub struct Route {
+    /// Its position in [`Plan::actors`].
+    pub actor: usize,
+    /// Whether such documents are restricted, whatever they say.
+    pub restricted: bool,
+    /// The transforms that they go through.
+    pub transforms: Vec<Binding>,
+    /// The first of these that a document has is its key.
+    pub(crate) keys: Vec<(String, Selector)>,
+}
+
+/// What a node does.
+pub struct Plan {
+    /// The data directory.
+    pub data_dir: PathBuf,
+    /// The CPUs.
+    pub cores: CoreMap,
+    /// The limits on what senders offer.
+    pub limits: Limits,
+    /// How the store is run.
+    pub store: Options,
+    /// How HTTP is served.
+    pub http: HttpPlan,
+    /// How long a stop waits for work that has been accepted.
+    pub drain_timeout: Duration,
+    /// The enabled domains.
+    pub domains: Vec<DomainPlan>,
+    /// Their subdomains, after the transform service.
+    pub actors: Vec<ActorPlan>,
+    /// What is allowed, but may not be meant.
+    pub notes: Vec<String>,
+    pub(crate) aggregate: Aggregate,
+    /// Stands for all that decides a record's label.
+    pub(crate) routing_digest: u64,
+    contract: Arc<Contract>,
+    decoders: BTreeMap<&'static str, Arc<dyn Decoder>>,
+    /// The routes of each dtype: first for any dataset, and then for each that has a manifest.
+    tables: Vec<(String, Vec<Route>)>,
+    table_of: HashMap<Box<[u8]>, usize>,
+}
+
+impl Plan {
+    /// The contract, with this plan's fields selected.
+    pub fn contract(&self) -> &Contract {
+        &self.contract
+    }
+
+    /// A validator that finds this plan's fields.
+    pub fn validator(&self, limits: Limits) -> Validator {
+        Validator::new(self.contract.clone(), limits)
+    }
+
+    /// How to read input of a format. StarIntel documents need no decoding.
+    pub fn decoding(
+        &self,
+        format: &str,
+        dataset: Option<&str>,
+    ) -> Result<Option<Decoding>, String> {
+        let format = format.to_lowercase();
+        match (self.decoders.get_key_value(&*format), dataset) {
+            (Some((name, decoder)), _) => Ok(Some(Decoding::new(decoder, dataset.unwrap_or(name)))),
+            (None, None) if format == "starintel" => Ok(None),
+            (None, Some(_)) if format == "starintel" => {
+                Err("StarIntel documents name their own dataset; leave that option out".into())
+            }
+            (None, _) => {
+                let known = std::iter::once("starintel").chain(self.decoders.keys().copied());
+                let fix = crate::config::choose_from(&format, known);
+                Err(format!("{} is not a format; {fix}", starplane_codec::quote(&format)))
+            }
+        }
+    }
+
+    /// The position of the actor with this ID.
+    pub fn actor(&self, id: &str) -> Option<usize> {
+        self.actors.iter().position(|actor| actor.id == id)
+    }
+
+    /// What is done with a document.
+    #[inline]
+    pub fn route(&self, document: &Document) -> &Route {
+        if self.table_of.is_empty() {
+            return &self.tables[0].1[document.dtype.index()];
+        }
+        let dataset = json::decode_bytes(document.span(Selector::DATASET).of(document.json));
+        self.route_in(&dataset, document.dtype)
+    }
+
+    /// Like [`Plan::route`], by the names in a record's header.
+    pub fn route_by_name(&self, dataset: &str, dtype: &str) -> Option<&Route> {
+        Some(self.route_in(dataset.as_bytes(), self.contract.dtype(dtype)?))
+    }
+
+    fn route_in(&self, dataset: &[u8], dtype: Dtype) -> &Route {
+        &self.tables[self.table_of.get(dataset).copied().unwrap_or(0)].1[dtype.index()]
+    }
+
+    /// Whether a stored document is restricted: by its own flag, or by where it would go today.
+    pub fn is_restricted(&self, flag: bool, dataset: &str, dtype: &str) -> bool {
+        flag || self.route_by_name(dataset, dtype).is_some_and(|route| route.restricted)
+    }
+}
+
+impl Route {
+    /// Where a document's key is.
+    #[inline]
+    pub(crate) fn key(&self, document: &Document) -> Span {
+        let mut spans = self.keys.iter().map(|&(_, key)| document.span(key));
+        spans.find(|span| span.len() > r#""""#.len()).unwrap_or(document.span(Selector::ID))
+    }
+
+    /// Whether any transform could make something of a document.
+    #[inline]
+    pub(crate) fn has_transform_work(&self, document: &Document) -> bool {
+        self.transforms.iter().any(|binding| binding.applies_to(document))
+    }
+
+    /// What the store is to keep with a document.
+    #[inline]
+    pub(crate) fn routing(&self, document: &Document) -> Routing {
+        let hint = self.has_transform_work(document);
+        let keep_fields = hint || self.actor > 0;
+        Routing {
+            key: self.key(document),
+            route: if keep_fields { tag(self.actor) } else { 0 },
+            restricted: self.restricted || document.is_marked_restricted(),
+            keep_fields,
+            hint,
+        }
+    }
+}
+
+/// How a label names an actor. Zero says that none has work to do on the record.
+#[inline]
+pub(crate) fn tag(actor: usize) -> u8 {
+    actor as u8 + 1
+}
+
+/// The actor that a label's [`tag`] names.
+#[inline]
+pub(crate) fn tagged(route: u8) -> Option<usize> {
+    usize::from(route).checked_sub(1)
+}

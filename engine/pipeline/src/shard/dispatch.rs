@@ -1,0 +1,193 @@
+//! Sorting each committed frame among the shards, and saving how far they have come.
+//!
+//! The commit mark holds these cursors:
+//!
+//! | Name | Position |
+//! |---|---|
+//! | `routes:<digest>` | Labels from here on were made under these routes |
+//! | `done:<n>` | The nth actor has finished with the log below this |
+//! | `last:<n>` | It has no record between this and `done` |
+//!
+//! Under other routes a record may belong to another actor, so then all go on from the least `done`.
+
+use super::lane::{Inboxes, Lane, Load, Parcel, Track};
+use crate::plan::{Plan, tagged};
+use crate::workflow::Message;
+use starplane_codec::json;
+use starplane_runtime::{Slot, Timers, Watermark};
+use starplane_store::{Cursors, Follower, Frame, Kind, Logged, Recovered};
+use std::sync::Arc;
+use std::time::Instant;
+
+/// The one cursor of a store of format 1.
+const FORMAT_1_CURSOR: &str = "transforms";
+
+/// Who works on a record.
+#[derive(Clone, Copy)]
+pub(super) struct Pick {
+    pub actor: usize,
+    /// Its key's slot. It has none if it was labelled under other routes: each shard of the actor
+    /// then works its key out.
+    pub slot: Option<Slot>,
+}
+
+/// Tells who works on each record.
+#[derive(Clone)]
+pub(crate) struct Picker {
+    plan: Arc<Plan>,
+    routes_since: u64,
+    /// Where the log ended when this run began.
+    pub opened: u64,
+    /// Whether the last run had other routes.
+    pub are_routes_new: bool,
+}
+
+impl Picker {
+    /// Placeholders get no work, since which mention makes them may change.
+    #[inline]
+    pub(super) fn pick(&self, logged: &Logged) -> Option<Pick> {
+        let labelled = match logged.label.kind {
+            Kind::Sent | Kind::Derived | Kind::Message => logged.address,
+            // It has the label of what it deletes.
+            Kind::Tombstone => logged.replaces?,
+            _ => return None,
+        };
+        if labelled.get() < self.routes_since {
+            return Some(Pick { actor: self.actor_today(logged)?, slot: None });
+        }
+        // A new version with nothing to transform may still have to retract something.
+        let is_update = logged.replaces.is_some();
+        let actor = tagged(logged.label.route()).or(is_update.then_some(0))?;
+        Some(Pick { actor, slot: Some(logged.label.key_slot()) })
+    }
+
+    fn actor_today(&self, logged: &Logged) -> Option<usize> {
+        if logged.label.kind == Kind::Message {
+            let to = json::find(json::find(logged.body, Message::PATH)?, "to")?;
+            return self.plan.actor(&json::decode(to));
+        }
+        let route = self.plan.route_by_name(&logged.dataset(), &logged.dtype())?;
+        let has_work = route.actor > 0 || !route.transforms.is_empty() || logged.replaces.is_some();
+        has_work.then_some(route.actor)
+    }
+}
+
+#[derive(Default)]
+struct Share {
+    picks: Vec<u32>,
+    load: Load,
+    /// The shard has had nothing to do below this.
+    idle_until: u64,
+}
+
+/// The store's [`Follower`].
+pub(crate) struct Dispatch {
+    pub picker: Picker,
+    pub lanes: Arc<[Lane]>,
+    /// For each actor and shard.
+    shares: Vec<Vec<Share>>,
+    /// The end of the last frame that was sorted.
+    end: u64,
+}
+
+impl Dispatch {
+    /// Goes on from the cursors of the last run. Returns the inboxes of each actor's shards too.
+    pub fn resume(
+        plan: &Arc<Plan>,
+        store: &Recovered,
+        timers: &Timers,
+    ) -> (Self, Vec<Vec<Inboxes>>) {
+        let (cursors, opened) = (store.cursors(), store.committed());
+        let saved = |name: String| cursors.iter().find(|it| it.0 == name).map(|it| it.1);
+        let since = saved(routes_cursor(plan));
+        let earlier =
+            cursors.iter().filter(|it| it.0.starts_with("done:") || it.0 == FORMAT_1_CURSOR);
+        let least = earlier.map(|it| it.1).min().unwrap_or(opened);
+        let (lanes, inboxes): (Vec<_>, _) = (plan.actors.iter().enumerate())
+            .map(|(number, actor)| {
+                let saved = |name| since.and(saved(format!("{name}:{number}")));
+                let (done, last) =
+                    (saved("done").unwrap_or(least), saved("last").unwrap_or(opened));
+                let track = || Track {
+                    wanted: Watermark::new(if done < opened { opened } else { last }),
+                    finished: Watermark::new(done),
+                    blank: last..done,
+                };
+                Lane::new(actor, track, timers)
+            })
+            .unzip();
+        let are_routes_new =
+            since.is_none() && cursors.iter().any(|it| it.0.starts_with("routes:"));
+        let picker = Picker {
+            plan: plan.clone(),
+            routes_since: since.unwrap_or(opened),
+            opened,
+            are_routes_new,
+        };
+        let shares =
+            lanes.iter().map(|lane| lane.tracks.iter().map(|_| Share::default()).collect());
+        (Self { picker, shares: shares.collect(), lanes: lanes.into(), end: opened }, inboxes)
+    }
+
+    fn sort(&mut self, frame: &Frame) {
+        for (position, logged) in (0..).zip(frame.records()) {
+            let Some(Pick { actor, slot }) = self.picker.pick(&logged) else { continue };
+            let shares = &mut self.shares[actor];
+            match slot.map(|slot| slot.shard(shares.len())) {
+                Some(shard) => {
+                    shares[shard].picks.push(position);
+                    shares[shard].load.count(logged.body.len());
+                }
+                None => shares.iter_mut().for_each(|share| share.picks.push(position)),
+            }
+        }
+    }
+}
+
+impl Follower for Dispatch {
+    fn offer(&mut self, frame: &Arc<Frame>) {
+        self.sort(frame);
+        self.end = frame.end;
+        let committed = Instant::now();
+        for (lane, shares) in self.lanes.iter().zip(&mut self.shares) {
+            let mut permit = None;
+            for (shard, (track, share)) in lane.tracks.iter().zip(shares).enumerate() {
+                if share.picks.is_empty() {
+                    continue;
+                } else if track.is_caught_up() {
+                    share.idle_until = frame.start;
+                }
+                let (picks, load) =
+                    (std::mem::take(&mut share.picks), std::mem::take(&mut share.load));
+                lane.backlog.add(load);
+                permit = permit.or_else(|| lane.memory.try_acquire(frame.weight()).map(Arc::new));
+                if let Some(_permit) = permit.clone() {
+                    let (frame, after) = (frame.clone(), track.wanted.get());
+                    // A shard finds in the log whatever there was no room for.
+                    let _ = lane
+                        .parcels
+                        .try_send(shard, Parcel { frame, picks, load, after, committed, _permit });
+                }
+                track.wanted.raise(frame.end);
+            }
+        }
+    }
+
+    fn cursors(&self) -> Cursors {
+        let mut cursors = vec![(routes_cursor(&self.picker.plan), self.picker.routes_since)];
+        for (number, (lane, shares)) in self.lanes.iter().zip(&self.shares).enumerate() {
+            let done = lane.tracks.iter().zip(shares).map(|(track, share)| {
+                let idle_until = if track.is_caught_up() { self.end } else { share.idle_until };
+                track.finished.get().max(idle_until)
+            });
+            let last = lane.tracks.iter().map(|track| track.wanted.get());
+            cursors.push((format!("done:{number}"), done.min().expect("an actor has a shard")));
+            cursors.push((format!("last:{number}"), last.max().expect("an actor has a shard")));
+        }
+        cursors
+    }
+}
+
+fn routes_cursor(plan: &Plan) -> String {
+    format!("routes:{:016x}", plan.routing_digest)
+}

@@ -1,0 +1,302 @@
+//! From one committed record to what comes of it. There is no I/O here.
+
+use super::Shared;
+use super::feed::Place;
+use super::machine::Machine;
+use super::output::{Output, Retraction};
+use crate::domain::Occurrence;
+use crate::plan::Route;
+use crate::transform::{Limit, Purpose, Report};
+use crate::workflow::{Body, Effects, Event, Message, Setback, Setting};
+use starplane_codec::{Document, Limits, Validator, json, quote};
+use starplane_runtime::Slot;
+use starplane_runtime::supervision::{Fault, Reason};
+use starplane_store::{Kind, Logged, Record};
+use std::borrow::Cow;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A record that makes a workflow crash this often is quarantined.
+const ATTEMPTS_MAX: usize = 3;
+
+/// What is wanted of a record, beyond its place in its key's state.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Want {
+    Everything,
+    /// It has since been deleted, so nothing is made of it. What it replaced is still undone.
+    Retractions,
+    /// Its effects are durable already.
+    Nothing,
+}
+
+/// Where a record is handled.
+pub(super) struct Scene<'a> {
+    pub shared: &'a Shared,
+    pub setting: Setting<'a>,
+    pub place: Place,
+    /// In a replay, the one workflow or transform that is to run.
+    pub only: Option<&'a str>,
+}
+
+pub(super) struct Worker {
+    pub machines: Vec<Machine>,
+    pub output: Output,
+    /// For what is stored or derived, and so is not held to the senders' limits.
+    pub validator: Validator,
+}
+
+impl Worker {
+    pub fn new(shared: &Shared, machines: Vec<Machine>) -> Self {
+        Self {
+            machines,
+            output: Output::default(),
+            validator: shared.plan.validator(Limits::CEILING),
+        }
+    }
+
+    /// Whether [`Worker::handle`] needs the record that this one replaces.
+    #[inline]
+    pub fn needs_previous(logged: &Logged, want: Want) -> bool {
+        want != Want::Nothing || logged.label.kind == Kind::Tombstone
+    }
+
+    #[inline]
+    pub fn handle(
+        &mut self,
+        scene: &Scene,
+        logged: &Logged,
+        previous: Option<&Record>,
+        want: Want,
+    ) -> Result<(), Fault> {
+        let (Self { machines, output, validator }, plan) = (self, scene.setting.plan);
+        let previous = previous.filter(|it| matches!(it.label.kind, Kind::Sent | Kind::Derived));
+        let (kind, slot) =
+            (logged.label.kind, scene.shared.picker.pick(logged).and_then(|it| it.slot));
+        let source = match (logged.document, previous) {
+            (Some(fresh), _) => fresh,
+            (None, None) if kind == Kind::Tombstone => return Ok(()),
+            (None, Some(deleted)) if kind == Kind::Tombstone => reread(validator, &deleted.body),
+            (None, _) => reread(validator, logged.body),
+        };
+        let route = plan.route(&source);
+        let key = match slot {
+            None if kind != Kind::Message => json::decode(route.key(&source).of(source.json)),
+            _ => logged.key(),
+        };
+        let slot = slot.unwrap_or_else(|| Slot::of_key(key.as_bytes()));
+        if slot.shard(scene.place.shards) != scene.place.shard {
+            return Ok(());
+        }
+        let restricted = logged.label.restricted || route.restricted && kind != Kind::Message;
+        let step = Step { scene, logged, want, restricted };
+        if !machines.is_empty() {
+            step.run_workflows(machines, output, source, &key, slot)?;
+        }
+        let first = output.drafts.len();
+        let has_work = || {
+            if logged.document.is_some() { logged.hint } else { route.has_transform_work(&source) }
+        };
+        if want == Want::Everything && kind.is_document() && has_work() {
+            step.run_transforms(route, source, output);
+        }
+        if let Some(previous) = previous.filter(|_| want != Want::Nothing) {
+            step.retract(previous, first, validator, output);
+        }
+        output.attribute(logged.address, restricted);
+        Ok(())
+    }
+}
+
+fn reread<'a>(validator: &'a mut Validator, body: &'a [u8]) -> Document<'a> {
+    validator.check(body).expect("a stored document is valid")
+}
+
+/// The handling of one record.
+struct Step<'a> {
+    scene: &'a Scene<'a>,
+    logged: &'a Logged<'a>,
+    want: Want,
+    restricted: bool,
+}
+
+impl Step<'_> {
+    #[inline]
+    fn run_workflows(
+        &self,
+        machines: &mut [Machine],
+        output: &mut Output,
+        source: Document,
+        key: &str,
+        slot: Slot,
+    ) -> Result<(), Fault> {
+        let (Logged { address, label, .. }, message) = (*self.logged, self.message(source));
+        let dtype = self.scene.setting.plan.contract().dtype_name(source.dtype);
+        let (body, trace) = match (&message, label.kind) {
+            (Some(message), _) => (Body::Message(message), message.trace),
+            (None, Kind::Tombstone) => (Body::Deletion(source), address.get()),
+            (None, _) => (Body::Document(source), label.cause().unwrap_or(address).get()),
+        };
+        let event =
+            Event { key, trace, body, source, address: address.get(), restricted: self.restricted };
+        for machine in machines {
+            if (message.is_some() || machine.workflow.takes(dtype))
+                && machine.advance(slot, event.address)
+            {
+                self.run_workflow(machine, output, &event, slot)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn message(&self, envelope: Document) -> Option<Message> {
+        (self.logged.label.kind == Kind::Message).then(|| {
+            let message =
+                envelope.find(Message::PATH).and_then(|it| serde_json::from_slice(it).ok());
+            message.expect("a message was read back before it was sent")
+        })
+    }
+
+    /// The first crash ends the shard's life, since it may have left a key's state half changed.
+    /// From then on there is a copy to go back to.
+    #[inline]
+    fn run_workflow(
+        &self,
+        machine: &mut Machine,
+        output: &mut Output,
+        event: &Event,
+        slot: Slot,
+    ) -> Result<(), Fault> {
+        let (Scene { shared, setting, place, only }, name) = (self.scene, machine.workflow.name);
+        let is_careful = only.is_some() || shared.lanes[place.actor].is_careful.load(Relaxed);
+        let (workflow, before) = (&machine.workflow, (output.drafts.len(), output.drafts.bytes()));
+        let mut effects = Effects { setting, workflow, event, drafts: &mut output.drafts, before };
+        let mut attempts = 0;
+        let problem = loop {
+            let result = machine.table.handle(slot.index(), event, &mut effects, is_careful);
+            if result.is_err() || self.want != Want::Everything {
+                effects.discard();
+            }
+            attempts += 1;
+            match result {
+                Ok(is_state_restricted) => {
+                    output.attribute(self.logged.address, is_state_restricted);
+                    return Ok(());
+                }
+                Err(Setback::Crashed(_)) if !is_careful => {
+                    shared.lanes[place.actor].is_careful.store(true, Relaxed);
+                    let fault = Fault::new(
+                        Reason::HandlerFailure,
+                        format!("the workflow `{name}` crashed"),
+                    );
+                    return Err(Fault {
+                        message: Some(format!("the record at {}", event.address)),
+                        ..fault
+                    });
+                }
+                Err(Setback::Crashed(_)) if attempts < ATTEMPTS_MAX => {}
+                Err(Setback::Crashed(panic)) => break format!("crashed on it: {}", quote(&panic)),
+                Err(Setback::Rejected(reason)) => break format!("refused it: {}", quote(&reason)),
+            }
+        };
+        if self.want == Want::Everything {
+            self.fail(output, name, event.source, &problem);
+        }
+        Ok(())
+    }
+
+    fn transforms<'r>(
+        &self,
+        route: &'r Route,
+    ) -> impl Iterator<Item = &'r crate::transform::Binding> {
+        route.transforms.iter().filter(|it| self.scene.only.is_none_or(|only| only == it.name()))
+    }
+
+    fn run_transforms(&self, route: &Route, source: Document, output: &mut Output) {
+        let mut allowance = self.scene.setting.plan.aggregate.begin();
+        for binding in self.transforms(route) {
+            match binding.run(source, &mut allowance, &mut output.drafts) {
+                Report { failed: true, .. } => {
+                    self.fail(output, binding.name(), source, "crashed on it")
+                }
+                Report { limit: Some(Limit::Deadline), .. } => {
+                    self.fail(
+                        output,
+                        binding.name(),
+                        source,
+                        "missed `limits.transform_deadline_ms`",
+                    );
+                }
+                Report { limit: Some(limit), .. } => {
+                    output.done.truncated += 1;
+                    self.announce(
+                        "transform.truncated",
+                        binding.name(),
+                        source,
+                        &format!("{limit:?}"),
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Runs the transforms on the previous version too, to see which of its followers are not among
+    /// the drafts from `first` on.
+    fn retract(
+        &self,
+        previous: &Record,
+        first: usize,
+        validator: &mut Validator,
+        output: &mut Output,
+    ) {
+        let plan = self.scene.setting.plan;
+        let route = plan.route_by_name(&previous.dataset(), &previous.dtype());
+        let Some(route) = route.filter(|route| !route.transforms.is_empty()) else { return };
+        let (document, last) = (reread(validator, &previous.body), output.drafts.len());
+        let mut allowance = plan.aggregate.begin();
+        for binding in self.transforms(route) {
+            binding.run(document, &mut allowance, &mut output.drafts);
+        }
+        let followers = |range| {
+            output.drafts.range(range).filter(|it| it.purpose == Purpose::Follow).map(|it| it.id)
+        };
+        let mut kept: Vec<_> = followers(first..last).collect();
+        kept.sort_unstable();
+        let gone =
+            followers(last..output.drafts.len()).filter(|id| kept.binary_search(id).is_err());
+        output.retractions.extend(gone.map(|id| Retraction {
+            id: json::decode(id).into(),
+            version: self.logged.version().into(),
+            cause: self.logged.address,
+        }));
+        output.drafts.truncate(last);
+    }
+
+    #[cold]
+    fn fail(&self, output: &mut Output, name: &str, source: Document, problem: &str) {
+        let message = format!(
+            "it is stored, but `{name}` {problem}; mend that, and run `starplane replay {name}`"
+        );
+        output.fail(&format!("{}/{name}", self.scene.setting.actor.path), source.json, message);
+        self.announce("record.quarantined", name, source, "it failed");
+    }
+
+    #[cold]
+    fn announce(&self, event_type: &str, name: &str, source: Document, cause: &str) {
+        let open = |text: Cow<str>| {
+            (!self.restricted).then(|| text[..text.floor_char_boundary(200)].into())
+        };
+        self.scene.shared.events.record(
+            self.scene.place.actor,
+            Occurrence {
+                event_type,
+                generation: self.scene.setting.generation,
+                trace: self.logged.label.cause().unwrap_or(self.logged.address).get(),
+                dataset: open(source.dataset()),
+                document_id: open(source.id()),
+                name,
+                cause,
+            },
+        );
+    }
+}

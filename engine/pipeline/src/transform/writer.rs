@@ -1,0 +1,93 @@
+//! Writing a derived document. The envelope is the engine's, so no code can drop its source's
+//! `handling`.
+
+use super::drafts::{Place, Purpose};
+use super::{Drafts, Role};
+use starplane_codec::{Contract, Document, Selector, Span, json};
+
+/// Writes derived documents as JSON.
+pub struct Writer<'a> {
+    source: Document<'a>,
+    /// The dtypes that it may write.
+    emits: &'a [&'a str],
+    drafts: &'a mut Drafts,
+}
+
+impl<'a> Writer<'a> {
+    pub(crate) fn new(source: Document<'a>, emits: &'a [&'a str], drafts: &'a mut Drafts) -> Self {
+        Self { source, emits, drafts }
+    }
+
+    /// Writes one document. Its dataset, dates and `handling` come from the source, and so does a
+    /// follower's version. `members` writes `data` and any others, without a comma before the
+    /// first.
+    pub fn document(&mut self, role: Role, id: &str, dtype: &str, members: impl FnOnce(&mut Self)) {
+        assert!(self.emits.contains(&dtype), "an adapter emits only the dtypes that it declares");
+        let (purpose, version) = match role {
+            Role::Placeholder => (Purpose::Mention, Some(1)),
+            Role::Follower => (Purpose::Follow, None),
+        };
+        self.envelope(purpose, version, id, dtype, members);
+    }
+
+    /// Like [`Writer::document`], for any purpose. Without a version, it takes the source's.
+    pub(crate) fn envelope(
+        &mut self,
+        purpose: Purpose,
+        version: Option<u64>,
+        id: &str,
+        dtype: &str,
+        members: impl FnOnce(&mut Self),
+    ) {
+        let start = self.drafts.bytes();
+        let id_start = self.raw(r#"{"_id":"#).drafts.bytes();
+        let id = Span::new(id_start, self.text(id).drafts.bytes());
+        self.raw(r#","dataset":"#).copy(Selector::DATASET).raw(r#","dtype":"#).text(dtype);
+        self.raw(r#","schema_version":""#).raw(Contract::VERSION).raw(r#"","version":"#);
+        match version {
+            Some(version) => self.number(version as usize),
+            None => self.copy(Selector::VERSION),
+        };
+        self.raw(r#","date_added":"#).copy(Selector::UPDATED);
+        self.raw(r#","date_updated":"#).copy(Selector::UPDATED);
+        if self.source.token(Selector::HANDLING).is_some() {
+            self.raw(r#","handling":"#).copy(Selector::HANDLING);
+        }
+        members(self.raw(r#","sources":[],"evidence":[],"#));
+        let json = Span::new(start, self.raw("}").drafts.bytes());
+        self.drafts.places.push(Place { purpose, id, json });
+    }
+
+    /// Writes JSON as it stands. It must not come from a document.
+    #[inline]
+    pub fn raw(&mut self, json: &'static str) -> &mut Self {
+        self.drafts.buffer.extend_from_slice(json.as_bytes());
+        self
+    }
+
+    /// Writes a string.
+    #[inline]
+    pub fn text(&mut self, text: &str) -> &mut Self {
+        json::push_quoted(&mut self.drafts.buffer, text);
+        self
+    }
+
+    /// Writes a number.
+    pub fn number(&mut self, number: usize) -> &mut Self {
+        self.drafts.buffer.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        self
+    }
+
+    /// Writes any value.
+    pub fn value(&mut self, value: &serde_json::Value) -> &mut Self {
+        serde_json::to_writer(&mut self.drafts.buffer, value).expect("a Vec takes any write");
+        self
+    }
+
+    /// Writes one of the source's values, as it was sent.
+    #[inline]
+    pub fn copy(&mut self, selector: Selector) -> &mut Self {
+        self.drafts.buffer.extend_from_slice(self.source.token(selector).unwrap_or(b"null"));
+        self
+    }
+}

@@ -1,0 +1,116 @@
+//! All that a workflow can do, apart from changing its state.
+
+use super::{Event, Installed, Message, Rejection};
+use crate::plan::{ActorPlan, EMIT_DOCUMENTS, Plan, SEND_MESSAGES};
+use crate::transform::{Drafts, HttpUrl, Purpose, Writer};
+use serde_json::{Value, json};
+use starplane_codec::Selector;
+use starplane_runtime::supervision::{Handle, HandleError};
+
+/// Where a workflow runs.
+pub(crate) struct Setting<'a> {
+    pub plan: &'a Plan,
+    pub actor: &'a ActorPlan,
+    /// The subdomain's generation.
+    pub generation: u64,
+    pub normalization: &'a Result<Handle, HandleError>,
+}
+
+/// Collects what comes of one event. It takes effect once the workflow has returned without error.
+pub struct Effects<'a> {
+    pub(crate) setting: &'a Setting<'a>,
+    pub(crate) workflow: &'a Installed,
+    pub(crate) event: &'a Event<'a>,
+    pub(crate) drafts: &'a mut Drafts,
+    /// How many drafts there were before this event, and their bytes.
+    pub(crate) before: (usize, usize),
+}
+
+impl Effects<'_> {
+    /// Makes a document with this `data`. It has the event's dataset, time and `handling`, and
+    /// replaces any that was made under its ID from an earlier event.
+    pub fn emit(
+        &mut self,
+        dtype: &str,
+        id: &str,
+        version: u64,
+        data: &Value,
+    ) -> Result<(), Rejection> {
+        self.require(EMIT_DOCUMENTS)?;
+        if !self.workflow.emits.contains(&dtype) {
+            return Err(format!("the workflow does not declare that it emits `{dtype}`").into());
+        }
+        let (name, is_direct) =
+            (self.workflow.name, !matches!(self.event.body, super::Body::Message(_)));
+        self.write(Purpose::Stand, version, id, dtype, |out| {
+            if is_direct {
+                out.raw(r#""lineage":{"source_document_ids":["#).copy(Selector::ID).raw("]},");
+            }
+            out.raw(r#""provenance":{"transform":"#).text(name).raw(r#"},"data":"#).value(data);
+        })
+    }
+
+    /// Sends `payload` to a key of a domain or subdomain, which the actor's manifest must list in
+    /// `sends_to`. It is logged even if that domain is disabled.
+    pub fn send(&mut self, to: &str, key: &str, payload: Value) -> Result<(), Rejection> {
+        self.require(SEND_MESSAGES)?;
+        let Setting { actor, generation, .. } = *self.setting;
+        let is_meant = |id: &&String| *id == to || id.strip_suffix("/default") == Some(to);
+        let Some(to) = actor.sends_to.iter().find(is_meant).filter(|_| self.workflow.sends) else {
+            return Err(format!("`{}` does not declare that it sends to `{to}`", actor.id).into());
+        };
+        let (&Event { address, trace, .. }, from) = (self.event, actor.id.clone());
+        let id =
+            format!("{address} {} {} {}", from.replace('/', "."), self.workflow.name, self.made());
+        let message = Message { to: to.clone(), key: key.into(), from, generation, trace, payload };
+        let message = json!(message);
+        // The reader's limit on nesting is lower than the writer's.
+        serde_json::from_str::<Message>(&message.to_string())?;
+        self.write(Purpose::Message, 1, &id, "document", |out| {
+            out.text(Message::PATH).raw(":").value(&message).raw(r#","data":{}"#);
+        })
+    }
+
+    /// Asks the shared service `normalization` for the normal form of an HTTP or HTTPS URL.
+    pub fn normalize_url(&self, text: &str) -> Result<Option<String>, Rejection> {
+        self.setting.normalization.as_ref().map_err(Clone::clone)?;
+        Ok(HttpUrl::normalize(text))
+    }
+
+    fn require(&self, capability: &str) -> Result<(), Rejection> {
+        let ActorPlan { id, capabilities, .. } = self.setting.actor;
+        match capabilities.contains(&capability) {
+            true => Ok(()),
+            false => Err(format!("`{id}` lacks the capability `{capability}`").into()),
+        }
+    }
+
+    fn made(&self) -> usize {
+        self.drafts.len() - self.before.0
+    }
+
+    fn write(
+        &mut self,
+        purpose: Purpose,
+        version: u64,
+        id: &str,
+        dtype: &str,
+        members: impl FnOnce(&mut Writer),
+    ) -> Result<(), Rejection> {
+        let (count, limits) = (self.drafts.len(), self.setting.plan.aggregate);
+        let mut out = Writer::new(self.event.source, &[], self.drafts);
+        out.envelope(purpose, Some(version), id, dtype, members);
+        if self.made() <= limits.outputs
+            && self.drafts.bytes() - self.before.1 <= limits.output_bytes
+        {
+            return Ok(());
+        }
+        self.drafts.truncate(count);
+        Err("one event would pass `limits.derived_outputs_max` or `derived_bytes_max`".into())
+    }
+
+    /// Drops what has been made of this event.
+    pub(crate) fn discard(&mut self) {
+        self.drafts.truncate(self.before.0);
+    }
+}

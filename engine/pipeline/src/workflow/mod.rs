@@ -1,0 +1,152 @@
+//! Workflows: state machines without I/O, one state for each key.
+//!
+//! A key's state follows from the log alone. After a crash or a change of version it is restored or
+//! rebuilt by handling the same events again, with the effects that are already durable left out.
+//! So a workflow must give the same result for the same events: it may read no clock, file or
+//! random number.
+
+mod effects;
+mod table;
+
+pub use effects::Effects;
+pub(crate) use effects::Setting;
+pub(crate) use table::{Setback, StateLimits, Table};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use starplane_codec::Document;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// What a domain does with each record of a key.
+pub trait Workflow: Send + Sync + 'static {
+    /// What it remembers of one key.
+    type State: Clone + Default + Send + Serialize + DeserializeOwned + 'static;
+
+    /// Raise this when the state's form or meaning changes. All state is then rebuilt from the log.
+    const VERSION: u32;
+    /// The dtypes that it takes. With none named, it takes all that reach its subdomain.
+    const ACCEPTS: &'static [&'static str] = &[];
+    /// The dtypes that it may [emit](Effects::emit).
+    const EMITS: &'static [&'static str] = &[];
+    /// Whether it may [send](Effects::send) messages.
+    const SENDS: bool = false;
+
+    /// Handles one event of a key. Events come in the order of the log.
+    ///
+    /// On an error the effects are dropped, and the record is quarantined. The same happens to one
+    /// that makes it panic three times, and the state is then as it was before.
+    fn handle(
+        &self,
+        state: &mut Self::State,
+        event: &Event,
+        effects: &mut Effects,
+    ) -> Result<(), Rejection>;
+
+    /// The bytes that a state holds on the heap, which count towards its subdomain's bound.
+    fn weight(_state: &Self::State) -> usize {
+        0
+    }
+
+    /// A state as a query shows it.
+    fn describe(state: &Self::State) -> Value {
+        serde_json::to_value(state).unwrap_or_default()
+    }
+}
+
+/// Why a workflow will not take a record. It is kept with the record in quarantine.
+pub type Rejection = Box<dyn std::error::Error + Send + Sync>;
+
+/// Something that has happened to a key.
+pub struct Event<'a> {
+    /// The key.
+    pub key: &'a str,
+    /// The log address of the record that set this off. A message carries it on.
+    pub trace: u64,
+    /// What happened.
+    pub body: Body<'a>,
+    /// The document, or for a message the envelope that it came in.
+    pub(crate) source: Document<'a>,
+    pub(crate) address: u64,
+    pub(crate) restricted: bool,
+}
+
+impl Event<'_> {
+    /// The dataset that it belongs to.
+    pub fn dataset(&self) -> std::borrow::Cow<'_, str> {
+        self.source.dataset()
+    }
+
+    /// The `date_updated` of the document that set this off, in seconds since the Unix epoch.
+    #[inline]
+    pub fn time(&self) -> i64 {
+        self.source.updated()
+    }
+}
+
+/// What has happened to a key.
+#[non_exhaustive]
+pub enum Body<'a> {
+    /// A document was stored. It may be a new version of an earlier one.
+    Document(Document<'a>),
+    /// This document was deleted.
+    Deletion(Document<'a>),
+    /// Another workflow sent a message.
+    Message(&'a Message),
+}
+
+/// What one workflow tells another. It goes through the log, so it arrives once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    /// The subdomain that it is for.
+    pub to: String,
+    /// The key that it is for.
+    pub key: String,
+    /// The subdomain that sent it.
+    pub from: String,
+    /// That subdomain's generation at the time.
+    pub generation: u64,
+    /// The trace of the event that led to it.
+    pub trace: u64,
+    /// What it says.
+    pub payload: Value,
+}
+
+impl Message {
+    /// Where a message lies in its envelope.
+    pub(crate) const PATH: &str = "extensions";
+}
+
+type NewTable = dyn Fn(Range<usize>, StateLimits) -> Box<dyn Table> + Send + Sync;
+
+/// A [`Workflow`] of any type, under its name.
+#[derive(Clone)]
+pub(crate) struct Installed {
+    pub name: &'static str,
+    pub version: u32,
+    pub accepts: &'static [&'static str],
+    pub emits: &'static [&'static str],
+    pub sends: bool,
+    /// Makes empty state for some slots.
+    pub new_table: Arc<NewTable>,
+}
+
+impl Installed {
+    pub fn new<W: Workflow>(name: &'static str, workflow: W) -> Self {
+        let workflow = Arc::new(workflow);
+        Self {
+            name,
+            version: W::VERSION,
+            accepts: W::ACCEPTS,
+            emits: W::EMITS,
+            sends: W::SENDS,
+            new_table: Arc::new(move |slots, limits| table::new(workflow.clone(), slots, limits)),
+        }
+    }
+
+    #[inline]
+    pub fn takes(&self, dtype: &str) -> bool {
+        self.accepts.is_empty() || self.accepts.contains(&dtype)
+    }
+}
