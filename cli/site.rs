@@ -146,8 +146,7 @@ impl<'a> Site<'a> {
             );
         }
         if engine.are_routes_new {
-            let advice =
-                "`starplane replay NAME` runs a new workflow or transform over what is stored";
+            let advice = "`starplane replay NAME` runs a workflow or transform over what was stored without it";
             complain("note", format_args!("the routes or transforms have changed; {advice}"));
         }
         Ok(engine)

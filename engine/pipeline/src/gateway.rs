@@ -9,7 +9,7 @@ use starplane_runtime::supervision::{Component, Registry};
 use starplane_runtime::{
     Budget, Bus, Dispatcher, DispatcherMetrics, Pool, Stopped, Timers, Watch, lock,
 };
-use starplane_store::{Disk, Store};
+use starplane_store::{Disk, Record, Store};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -106,6 +106,7 @@ impl Gateway {
     /// work for. `actors` has a bit for each, as in [`Answer::actors`](crate::Answer::actors).
     pub async fn settle(&self, mut actors: u64) -> Result<(), EngineError> {
         let Shared { store, lanes, .. } = &*self.shared;
+        let mut waited = 0;
         for _ in 0..STEPS_MAX {
             let (committed, mut fed) = (store.committed().get(), 0);
             for (actor, lane) in
@@ -122,9 +123,22 @@ impl Gateway {
                 }
                 fed |= lane.feeds.load(Relaxed);
             }
-            actors = if store.committed().get() == committed { 0 } else { fed };
+            waited = if store.committed().get() == committed { waited | actors } else { 0 };
+            actors = fed & !waited;
         }
         Ok(())
+    }
+
+    /// Whether a stored document is restricted today. It may have been stored, or what it derives
+    /// from may have, before its dataset was routed to a restricted domain.
+    pub async fn is_restricted(&self, record: &Record) -> Result<bool, starplane_store::Error> {
+        let (plan, mut record) = (self.plan(), record.clone());
+        while !plan.is_restricted(record.label.restricted, &record.dataset(), &record.dtype()) {
+            let cause = record.label.cause().filter(|_| plan.restricts_any_of(&record.dataset()));
+            let Some(cause) = cause else { return Ok(false) };
+            record = self.store().read_ahead().get(cause, std::iter::empty).await?;
+        }
+        Ok(true)
     }
 
     /// A thread for the blocking parts of one chore.

@@ -131,6 +131,6 @@ fn take_in(
         batch,
         rejected,
         permits: permits.clone(),
-        rest: (!cursor.is_done(chunk)).then_some(work),
+        rest: (!cursor.is_done(chunk) && !terms.all_or_none).then_some(work),
     }
 }

@@ -5,8 +5,10 @@ use crate::{Answer, Derivation, EngineError, Gateway, Terms};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use starplane_codec::{Category, Chunk, Form, Part, Span, quote};
+use starplane_runtime::supervision::Fault;
 use starplane_runtime::{Pool, Stopped};
 use starplane_store::{Content, Error, Quarantined, Record, Snapshot};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// How much of quarantine is handled at a time.
 const GROUP_RECORDS_MAX: usize = 4096;
@@ -51,18 +53,19 @@ impl Gateway {
     {
         let (_turn, before, mut tally) =
             (self.chores.acquire(1).await, self.derivation(), Tally::default());
-        let replayed = match chore {
-            Chore::Replay(name) => self.replayed_by(name)?,
-            _ => Vec::new(),
-        };
-        let (listing, mut actors) = (self.chore_thread(None)?, 0);
+        let (mut replayed, mut actors) = (None, 0);
+        if let Chore::Replay(name) = chore {
+            let (derivation, fed) = self.replay(name, &self.replayed_by(name)?).await?;
+            (replayed, actors) = (Some(derivation), fed);
+        }
+        let listing = self.chore_thread(None)?;
         while let Some(mut group) = self.next_group(&listing).await? {
             match chore {
-                // What still fails comes back.
+                // While any record still fails, its note cannot be told from the others.
+                Chore::Replay(_) if replayed.is_some_and(|it| it.failed > 0) => break,
                 Chore::Replay(name) => group.retain(|(_, note)| is_failure_of(note, name)),
-                Chore::DiscardQuarantine(error) => {
-                    group.retain(|it| error.as_ref().is_none_or(|error| *error == it.1.error))
-                }
+                Chore::DiscardQuarantine(None) => {}
+                Chore::DiscardQuarantine(Some(error)) => group.retain(|it| it.1.error == *error),
                 Chore::RetryQuarantine => {
                     let answer = self.retry(&mut group, &mut tally).await?;
                     actors |= answer.actors;
@@ -71,14 +74,8 @@ impl Gateway {
             }
             tally.released += self.release(&group).await?;
         }
-        if let Chore::Replay(name) = chore {
-            (tally.derivation, actors) = self.replay(name, &replayed).await?;
-        }
         self.settle(actors).await?;
-        if replayed.is_empty() {
-            tally.derivation = self.derivation() - before;
-        }
-        Ok(tally)
+        Ok(Tally { derivation: replayed.unwrap_or_else(|| self.derivation() - before), ..tally })
     }
 
     /// The actors that run a workflow or transform.
@@ -119,18 +116,15 @@ impl Gateway {
             ));
         }
         for result in results {
-            let problem = |fault: starplane_runtime::supervision::Fault| {
-                format!("the replay did not finish: {}; run it again", fault.error)
-            };
+            let problem =
+                |fault: Fault| format!("the replay did not finish: {}; run it again", fault.error);
             total += result
                 .await
                 .map_err(Stopped::from)?
                 .map_err(problem)
                 .map_err(EngineError::Impossible)?;
         }
-        let fed = actors.iter().map(|&actor| {
-            self.shared.lanes[actor].feeds.load(std::sync::atomic::Ordering::Relaxed)
-        });
+        let fed = actors.iter().map(|&actor| self.shared.lanes[actor].feeds.load(Relaxed));
         Ok((total, fed.fold(0, |all, fed| all | fed)))
     }
 

@@ -101,7 +101,7 @@ impl Gateway {
         let mut next = Some(Work::new(chunk, &terms, Vec::new()));
         while let Some(work) = next {
             let mut taken = self.intake.start(work).await?.await?;
-            next = taken.rest.take().filter(|_| !terms.all_or_none);
+            next = taken.rest.take();
             answer.append(self.sequence(&mut admission, &terms, taken).await?.answer().await?);
         }
         Ok(answer)

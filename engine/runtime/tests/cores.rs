@@ -83,6 +83,17 @@ fn named_cpus_are_kept_and_the_rest_is_planned_around_them() {
 }
 
 #[test]
+fn a_cpu_that_several_parts_name_counts_once() {
+    let mut wishes = wishes(6);
+    wishes.domains.iter_mut().for_each(|domain| domain.cores = Some(vec![0, 1]));
+    let map = CoreMap::plan(&Host::made_up(1, 8, 1), &wishes).unwrap();
+    assert_eq!(
+        (map.control, &map.store, map.layout()),
+        (2, &vec![3, 4, 5], Layout::ReservedControl)
+    );
+}
+
+#[test]
 fn the_cpu_set_and_the_quota_are_respected() {
     let mut host = Host::made_up(1, 8, 2);
     host.cpus.retain(|cpu| cpu.core >= 4);

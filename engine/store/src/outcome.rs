@@ -107,8 +107,8 @@ pub(crate) fn judge(
         (kind, _) if follows(stored) && follows(offered) => {
             let ruling = if kind == Kind::Tombstone { Ruling::ACCEPT } else { Ruling::UPDATE };
             // A changed transform or workflow may make something else of the same record.
-            let is_remade = [kind, offered.label.kind] == [Kind::Derived; 2]
-                && offered.label.cause == stored.label.cause;
+            let is_remade =
+                offered.label.kind == Kind::Derived && offered.label.cause == stored.label.cause;
             ruling.or_duplicate(is_remade || offered.label.cause > stored.label.cause)
         }
         // The engine retracts only what it made.

@@ -71,20 +71,20 @@ impl Caller {
         self.token.iter().try_for_each(|token| authenticate(&self.api, token).map(drop))
     }
 
-    /// Whether a stored document is within the key's reach.
-    pub fn reaches(&self, is_flagged: bool, dataset: &str, dtype: &str) -> bool {
-        self.key.covers(dataset)
-            && (self.key.has(Scope::Restricted)
-                || !self.api.gateway.plan().is_restricted(is_flagged, dataset, dtype))
+    /// Whether a stored record is within the key's reach.
+    pub async fn reaches(&self, record: &Record) -> Answered<bool> {
+        Ok(self.key.covers(&record.dataset())
+            && (self.key.has(Scope::Restricted) || !self.api.gateway.is_restricted(record).await?))
     }
 
     /// The document with this ID. One that is out of reach is as good as absent.
     pub async fn find(&self, id: &str) -> Answered<Option<Record>> {
-        let is_seen = |it: &Record| {
-            it.label.kind.is_document()
-                && self.reaches(it.label.restricted, &it.dataset(), &it.dtype())
-        };
-        Ok(self.api.gateway.store().get(id).await?.filter(is_seen))
+        Ok(match self.api.gateway.store().get(id).await? {
+            Some(record) if record.label.kind.is_document() && self.reaches(&record).await? => {
+                Some(record)
+            }
+            _ => None,
+        })
     }
 
     /// What its documents are called in quarantine.

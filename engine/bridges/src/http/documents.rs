@@ -138,10 +138,10 @@ pub(super) async fn update(
     for attempts in 1..=ATTEMPTS_MAX {
         let stored = gateway.store().get(&id).await?;
         let current = stored.as_ref().filter(|record| record.label.kind.is_document());
-        let is_open = |it: &Record| caller.reaches(it.label.restricted, &it.dataset(), &it.dtype());
-        if !stored.as_ref().is_none_or(|it| {
-            is_open(it) || it.label.kind == Kind::Tombstone && it.dataset().is_empty()
-        }) {
+        if let Some(owned) =
+            stored.as_ref().filter(|it| current.is_some() || !it.dataset().is_empty())
+            && !caller.reaches(owned).await?
+        {
             return Err(Failure::denied(format!("this key may not change {}", quote(&id))));
         } else if is_create_only && current.is_some_and(|it| it.label.kind != Kind::Placeholder) {
             return Err(Failure::new(

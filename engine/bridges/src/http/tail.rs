@@ -59,7 +59,8 @@ impl Tail {
         let domain =
             plan.route_by_name(&dataset, &dtype).and_then(|route| plan.actors[route.actor].domain);
         logged.label.kind.is_document()
-            && self.caller.reaches(logged.label.restricted, &dataset, &dtype)
+            && self.caller.key.covers(&dataset)
+            && (!logged.label.restricted || self.caller.key.has(Scope::Restricted))
             && self.filter.admits("dataset", Some(&dataset))
             && self.filter.admits("dtype", Some(&dtype))
             && self.filter.admits("domain", domain.map(|domain| &*plan.domains[domain].name))

@@ -210,7 +210,16 @@ impl Plan {
     }
 
     fn route_in(&self, dataset: &[u8], dtype: Dtype) -> &Route {
-        &self.tables[self.table_of.get(dataset).copied().unwrap_or(0)].1[dtype.index()]
+        &self.table(dataset)[dtype.index()]
+    }
+
+    fn table(&self, dataset: &[u8]) -> &[Route] {
+        &self.tables[self.table_of.get(dataset).copied().unwrap_or(0)].1
+    }
+
+    /// Whether any route of a dataset leads to a restricted domain.
+    pub(crate) fn restricts_any_of(&self, dataset: &str) -> bool {
+        self.table(dataset.as_bytes()).iter().any(|route| route.restricted)
     }
 
     /// Whether a stored document is restricted: by its own flag, or by where it would go today.

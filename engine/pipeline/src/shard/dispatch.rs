@@ -57,7 +57,9 @@ impl Picker {
         }
         // A new version with nothing to transform may still have to retract something.
         let is_update = logged.replaces.is_some();
-        let actor = tagged(logged.label.route()).or(is_update.then_some(0))?;
+        let actor = tagged(logged.label.route()).or(is_update.then_some(0));
+        // A tombstone's tombstone may carry on a label of any age, and has no work in it.
+        let actor = actor.filter(|&actor| actor < self.plan.actors.len())?;
         Some(Pick { actor, slot: Some(logged.label.key_slot()) })
     }
 

@@ -118,7 +118,7 @@ impl Pass {
             && deleted.binary_search(&logged.name).is_ok()
         {
             _ if is_durable => Want::Nothing,
-            true => Want::Retractions,
+            true => Want::NoTransforms,
             false => Want::Everything,
         };
         let replaced = |it: Logged| it.replaces.filter(|_| Worker::needs_previous(&it, want(&it)));

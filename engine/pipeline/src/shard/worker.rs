@@ -6,7 +6,7 @@ use super::machine::Machine;
 use super::output::{Output, Retraction};
 use crate::domain::Occurrence;
 use crate::plan::Route;
-use crate::transform::{Limit, Purpose, Report};
+use crate::transform::{Binding, Limit, Purpose, Report};
 use crate::workflow::{Body, Effects, Event, Message, Setback, Setting};
 use starplane_codec::{Document, Limits, Validator, json, quote};
 use starplane_runtime::Slot;
@@ -22,8 +22,9 @@ const ATTEMPTS_MAX: usize = 3;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Want {
     Everything,
-    /// It has since been deleted, so nothing is made of it. What it replaced is still undone.
-    Retractions,
+    /// It has since been deleted, so it is not transformed. Workflows still have their effects,
+    /// since those must not depend on how far a shard lags, and they will be told of the deletion.
+    NoTransforms,
     /// Its effects are durable already.
     Nothing,
 }
@@ -169,16 +170,26 @@ impl Step<'_> {
         let (Scene { shared, setting, place, only }, name) = (self.scene, machine.workflow.name);
         let is_careful = only.is_some() || shared.lanes[place.actor].is_careful.load(Relaxed);
         let (workflow, before) = (&machine.workflow, (output.drafts.len(), output.drafts.bytes()));
-        let mut effects = Effects { setting, workflow, event, drafts: &mut output.drafts, before };
+        let mut effects = Effects {
+            setting,
+            workflow,
+            event,
+            drafts: &mut output.drafts,
+            before,
+            retracted: Vec::new(),
+        };
         let mut attempts = 0;
         let problem = loop {
             let result = machine.table.handle(slot.index(), event, &mut effects, is_careful);
-            if result.is_err() || self.want != Want::Everything {
+            if result.is_err() || self.want == Want::Nothing {
                 effects.discard();
             }
             attempts += 1;
             match result {
                 Ok(is_state_restricted) => {
+                    let (version, cause) = (self.logged.version(), self.logged.address);
+                    let retraction = |id| Retraction { id, version: version.into(), cause };
+                    output.retractions.extend(effects.retracted.into_iter().map(retraction));
                     output.attribute(self.logged.address, is_state_restricted);
                     return Ok(());
                 }
@@ -204,10 +215,7 @@ impl Step<'_> {
         Ok(())
     }
 
-    fn transforms<'r>(
-        &self,
-        route: &'r Route,
-    ) -> impl Iterator<Item = &'r crate::transform::Binding> {
+    fn transforms<'r>(&self, route: &'r Route) -> impl Iterator<Item = &'r Binding> {
         route.transforms.iter().filter(|it| self.scene.only.is_none_or(|only| only == it.name()))
     }
 
@@ -255,7 +263,17 @@ impl Step<'_> {
         let (document, last) = (reread(validator, &previous.body), output.drafts.len());
         let mut allowance = plan.aggregate.begin();
         for binding in self.transforms(route) {
-            binding.run(document, &mut allowance, &mut output.drafts);
+            // One that crashes did so the first time too, and made nothing.
+            if binding.run(document, &mut allowance, &mut output.drafts).limit
+                == Some(Limit::Deadline)
+            {
+                self.fail(
+                    output,
+                    binding.name(),
+                    document,
+                    "missed `limits.transform_deadline_ms`",
+                );
+            }
         }
         let followers = |range| {
             output.drafts.range(range).filter(|it| it.purpose == Purpose::Follow).map(|it| it.id)

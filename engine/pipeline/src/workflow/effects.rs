@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use starplane_codec::Selector;
 use starplane_runtime::supervision::{Handle, HandleError};
 
+const OVER_LIMIT: &str = "one event would pass `limits.derived_outputs_max` or `derived_bytes_max`";
+
 /// Where a workflow runs.
 pub(crate) struct Setting<'a> {
     pub plan: &'a Plan,
@@ -24,6 +26,7 @@ pub struct Effects<'a> {
     pub(crate) drafts: &'a mut Drafts,
     /// How many drafts there were before this event, and their bytes.
     pub(crate) before: (usize, usize),
+    pub(crate) retracted: Vec<String>,
 }
 
 impl Effects<'_> {
@@ -48,6 +51,16 @@ impl Effects<'_> {
             }
             out.raw(r#""provenance":{"transform":"#).text(name).raw(r#"},"data":"#).value(data);
         })
+    }
+
+    /// Deletes a document that was emitted for an earlier event, as when its source is deleted.
+    pub fn retract(&mut self, id: &str) -> Result<(), Rejection> {
+        self.require(EMIT_DOCUMENTS)?;
+        if self.made() >= self.setting.plan.aggregate.outputs {
+            return Err(OVER_LIMIT.into());
+        }
+        self.retracted.push(id.into());
+        Ok(())
     }
 
     /// Sends `payload` to a key of a domain or subdomain, which the actor's manifest must list in
@@ -86,7 +99,7 @@ impl Effects<'_> {
     }
 
     fn made(&self) -> usize {
-        self.drafts.len() - self.before.0
+        self.drafts.len() - self.before.0 + self.retracted.len()
     }
 
     fn write(
@@ -106,11 +119,12 @@ impl Effects<'_> {
             return Ok(());
         }
         self.drafts.truncate(count);
-        Err("one event would pass `limits.derived_outputs_max` or `derived_bytes_max`".into())
+        Err(OVER_LIMIT.into())
     }
 
     /// Drops what has been made of this event.
     pub(crate) fn discard(&mut self) {
         self.drafts.truncate(self.before.0);
+        self.retracted.clear();
     }
 }

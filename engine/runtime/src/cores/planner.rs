@@ -9,7 +9,7 @@
 //! Under the first two, each part stays within one NUMA node.
 
 use super::{CoreMap, Cpu, CpuList, Host};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// With fewer CPUs than this, none is spared for control unless the operator says so.
 const RESERVED_CONTROL_MIN: usize = 4;
@@ -105,7 +105,8 @@ impl CoreMap {
     pub fn plan(host: &Host, wishes: &Wishes) -> Result<Self, CoreError> {
         let mut parts = parts_of(wishes);
         check(host, wishes, &parts)?;
-        let named: Vec<_> = parts.iter().flat_map(|part| part.cpus.clone()).flatten().collect();
+        let named: BTreeSet<_> =
+            parts.iter().flat_map(|part| part.cpus.clone()).flatten().collect();
         let mut free = host.cpus.clone();
         free.retain(|cpu| !named.contains(&cpu.id) && Some(cpu.id) != wishes.control);
         free.sort_by_key(|cpu| (cpu.node, cpu.core, cpu.id));
@@ -232,10 +233,8 @@ fn best<T>(items: impl Iterator<Item = T>, fraction: impl Fn(&T) -> (usize, usiz
 }
 
 /// Gives every open part all that is free or, failing that, all that others have.
-fn share(parts: &mut [Part], free: &[Cpu], mut named: Vec<usize>, control: usize) {
-    named.sort_unstable();
-    named.dedup();
-    let choices = [free.iter().map(|cpu| cpu.id).collect(), named, vec![control]];
+fn share(parts: &mut [Part], free: &[Cpu], named: BTreeSet<usize>, control: usize) {
+    let choices = [free.iter().map(|cpu| cpu.id).collect(), Vec::from_iter(named), vec![control]];
     let cpus = choices.into_iter().find(|cpus| !cpus.is_empty());
     parts.iter_mut().for_each(|part| part.cpus = part.cpus.take().or(cpus.clone()));
 }

@@ -1,6 +1,7 @@
 //! Reading from a running store. Only what is committed is ever seen.
 
 use super::{ReadAhead, Store, shard};
+use crate::index::Entry;
 use crate::state::{self, SavedSlot, StateKey};
 use crate::{Address, Error, Frame, Kind, Name, Record};
 use starplane_runtime::{Stopped, Watermark, oneshot};
@@ -9,8 +10,8 @@ use std::ops::Range;
 /// How much of the log [`Store::frames`] reads at once, unless one frame is larger.
 const FRAMES_BYTES: u64 = 1 << 20;
 
-/// What the index has under a name's hash: the name itself, its kind, and its last committed record.
-pub(super) type Found = Vec<(Name, Kind, Option<Address>)>;
+/// An entry of the index, and the last committed record with its name.
+pub(super) type Found = Vec<(Entry, Option<Address>)>;
 
 impl Store {
     /// The end of the committed log.
@@ -32,8 +33,9 @@ impl Store {
     pub async fn get(&self, id: &str) -> Result<Option<Record>, Error> {
         let name = self.shared.identity.name(id.as_bytes());
         let found = self.find(name.slot().shard(self.shards.len()), vec![name]).await?.await;
-        let with_id = found.map_err(Stopped::from)?.into_iter().filter(|found| found.1.has_id());
-        for address in with_id.filter_map(|found| found.2) {
+        let with_id =
+            found.map_err(Stopped::from)?.into_iter().filter(|found| found.0.kind().has_id());
+        for address in with_id.filter_map(|found| found.1) {
             let record = self.read_ahead().get(address, std::iter::empty).await?;
             if record.id() == id {
                 return Ok(Some(record));
@@ -42,7 +44,7 @@ impl Store {
         Ok(None)
     }
 
-    /// Those of `names` whose documents are deleted now, in order.
+    /// Those of `names` whose documents are durably deleted now, in order.
     pub async fn deleted(&self, names: Vec<Name>) -> Result<Vec<Name>, Stopped> {
         let mut shares = vec![Vec::new(); self.shards.len()];
         names.into_iter().for_each(|name| shares[name.slot().shard(self.shards.len())].push(name));
@@ -51,8 +53,12 @@ impl Store {
             answers.push(self.find(shard, names).await?);
         }
         for answer in answers {
-            let tombstones = answer.await?.into_iter().filter(|found| found.1 == Kind::Tombstone);
-            deleted.extend(tombstones.map(|found| found.0));
+            let is_deleted = |entry: &Entry| {
+                entry.kind() == Kind::Tombstone && entry.place().address().is_some()
+            };
+            deleted.extend(
+                answer.await?.into_iter().map(|it| it.0).filter(is_deleted).map(|it| it.name),
+            );
         }
         deleted.sort_unstable();
         Ok(deleted)

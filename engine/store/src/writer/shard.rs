@@ -70,7 +70,7 @@ impl Shard {
         self.ledger.index().warm(names.iter().copied());
         let entries = names.iter().flat_map(|&name| self.ledger.index().candidates(name));
         let entries: Vec<_> = entries.map(|(_, entry)| *entry).collect();
-        let found = |it: Entry| (it.name, it.kind(), self.ledger.committed(it.place()));
+        let found = |it: Entry| (it, self.ledger.committed(it.place()));
         entries.into_iter().map(found).collect()
     }
 

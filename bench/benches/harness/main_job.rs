@@ -1,56 +1,21 @@
 //! The main job against the peer and the disk: whole processes, taking turns, in one run.
-//! `bench/run` builds both programs and starts this.
 
+use crate::{Arguments, median};
 use anyhow::{Context, ensure};
-use clap::Parser;
 use serde_json::Value;
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-#[derive(Parser)]
-struct Arguments {
-    /// The starplane binary
-    #[arg(long)]
-    starplane: PathBuf,
-    /// The peer's binary, which needs PEER_SCHEMA set
-    #[arg(long)]
-    peer: PathBuf,
-    /// A folder on the disk to be measured. Workloads are kept here for later runs
-    #[arg(long)]
-    scratch: PathBuf,
-    /// How many times each program is timed; the median counts
-    #[arg(long, default_value_t = 5)]
-    rounds: usize,
-    /// Picks the workloads' random content
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
-    /// Measure peak memory from 2 to 10 million documents instead
-    #[arg(long)]
-    memory: bool,
-    /// Passed by `cargo bench`
-    #[arg(long, hide = true)]
-    bench: bool,
-}
-
 /// One finished process.
-struct Run {
-    seconds: f64,
-    summary: Value,
+pub struct Run {
+    pub seconds: f64,
+    pub summary: Value,
 }
 
-fn main() -> anyhow::Result<()> {
-    let arguments = Arguments::parse();
-    fs::create_dir_all(&arguments.scratch)?;
-    if arguments.memory {
-        return arguments.memory();
-    }
-    let posts =
-        arguments.workload("posts", starplane_bench::posts(arguments.seed).take(1_000_000))?;
-    let research =
-        arguments.workload("research", starplane_bench::research(arguments.seed).take(210_000))?;
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let (posts, research) = (arguments.posts()?, arguments.research()?);
     println!("| Job | starplane | Peer | Ratio | Target | Goal | Disk alone |");
     println!("|---|---|---|---|---|---|---|");
     arguments.compare("ingest", &posts, "6× | 10×")?;
@@ -61,29 +26,7 @@ fn main() -> anyhow::Result<()> {
 }
 
 impl Arguments {
-    fn workload(&self, name: &str, lines: impl Iterator<Item = String>) -> anyhow::Result<PathBuf> {
-        let path = self.scratch.join(format!("{name}.{}.ndjson", self.seed));
-        if !path.exists() {
-            let draft = tempfile::NamedTempFile::new_in(&self.scratch)?;
-            write_lines(&draft, lines)?;
-            draft.persist(&path)?.sync_all()?;
-        }
-        // Every timed run finds its input in the page cache.
-        std::io::copy(&mut File::open(&path)?, &mut std::io::sink())?;
-        Ok(path)
-    }
-
-    /// An empty data directory, with the disk at rest.
-    fn fresh_store(&self) -> anyhow::Result<PathBuf> {
-        let store = self.scratch.join("store");
-        if store.exists() {
-            fs::remove_dir_all(&store)?;
-        }
-        Command::new("sync").status()?;
-        Ok(store)
-    }
-
-    fn time(&self, program: &Path, job: &str, input: &Path) -> anyhow::Result<Run> {
+    pub fn time(&self, program: &Path, job: &str, input: &Path) -> anyhow::Result<Run> {
         let mut command = Command::new(program);
         command.args([job, "--json"]).arg(input).stderr(Stdio::inherit());
         if job == "ingest" {
@@ -164,7 +107,7 @@ impl Arguments {
         self.fresh_store().map(drop)
     }
 
-    fn memory(&self) -> anyhow::Result<()> {
+    pub fn memory(&self) -> anyhow::Result<()> {
         println!("| Stored documents | Peak memory |\n|---|---|");
         let (small, large) = (self.peak(1_450_000)?, self.peak(7_200_000)?);
         let slope = (large.1 - small.1) / (large.0 - small.0);
@@ -188,15 +131,4 @@ impl Arguments {
         println!("| {stored} | {:.0} MiB |", kib / 1024.0);
         Ok((stored, kib * 1024.0))
     }
-}
-
-fn write_lines(file: impl Write, mut lines: impl Iterator<Item = String>) -> std::io::Result<()> {
-    let mut out = BufWriter::new(file);
-    lines.try_for_each(|line| writeln!(out, "{line}"))?;
-    out.flush()
-}
-
-fn median(mut seconds: Vec<f64>) -> f64 {
-    seconds.sort_by(f64::total_cmp);
-    seconds[seconds.len() / 2]
 }
