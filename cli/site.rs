@@ -70,18 +70,26 @@ impl<'a> Site<'a> {
         Ok(Client::connect(&self.directory)?)
     }
 
-    /// Like [`Site::node`], for a command that has limits of its own to offer.
+    /// Like [`Site::node`], for a command that has settings of its own. The node's would apply, so
+    /// they must not differ.
     pub fn node_for(&self, options: &EngineOptions) -> anyhow::Result<Option<Client>> {
-        let node = self.node()?;
-        if node.is_some()
-            && (options.checking != Checking::default() || options.max_quarantine_size.is_some())
-        {
+        let (Some(node), directory) = (self.node()?, self.directory.display()) else {
+            return Ok(None);
+        };
+        if options.checking != Checking::default() || options.max_quarantine_size.is_some() {
             bail!(
-                "a node has {}, and its own limits and cores apply; leave those options out",
-                self.directory.display()
+                "a node has {directory}, and its own limits and cores apply; leave those options out"
             );
         }
-        Ok(node)
+        if let Some((_, path)) = self.named
+            && self.plan(options.overrides())?.routing_digest != node.hello.routing_digest
+        {
+            bail!(
+                "the node in {directory} has other routes than {}; restart it with that file first",
+                path.display()
+            );
+        }
+        Ok(Some(node))
     }
 
     pub fn running_node(&self) -> anyhow::Result<Client> {
@@ -115,7 +123,9 @@ impl<'a> Site<'a> {
         }
         match self.remembered()? {
             None => link(&Config::built_in(self.catalog)?),
-            Some(path) if path.exists() => link(&Config::load(self.catalog, &path)?),
+            Some(path) if path.is_file() && !is_fleeting(&path) => {
+                link(&Config::load(self.catalog, &path)?)
+            }
             Some(path) => bail!(
                 "{} was last used with {}, which is gone; name a configuration with --config, or \
                  /dev/null for none",
@@ -154,11 +164,17 @@ impl<'a> Site<'a> {
 
     /// The path is made absolute without following links, which may be moved to a later release.
     fn remember(&self, path: &Path) -> anyhow::Result<()> {
-        let path = path.is_file().then(|| std::path::absolute(path)).transpose()?;
+        let path =
+            (path != Path::new("/dev/null")).then(|| std::path::absolute(path)).transpose()?;
         if self.remembered().ok().as_ref() != Some(&path) {
             let memo = serde_json::to_vec(&Memo { version: MEMO_VERSION, path })?;
             replace_file(&self.directory, MEMO_FILE, &memo)?;
         }
         Ok(())
     }
+}
+
+/// Whether a path means something else in each process, as `/dev/stdin` does.
+fn is_fleeting(path: &Path) -> bool {
+    ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start))
 }

@@ -76,7 +76,7 @@ pub fn retry(site: &Site, options: &EngineOptions, json: bool) -> anyhow::Result
         ),
         (
             tally.passed_over,
-            "had failed in a decoder, workflow or transform; `starplane quarantine list` says what to do",
+            "must be sent again, or failed in a workflow or transform; see `starplane quarantine list`",
         ),
     ] {
         if count > 0 {

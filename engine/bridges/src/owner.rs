@@ -32,6 +32,8 @@ pub struct Hello {
     pub listen: Option<SocketAddr>,
     /// The longest document that it takes.
     pub document_bytes_max: usize,
+    /// Its plan's [`routing_digest`](starplane_pipeline::Plan::routing_digest).
+    pub routing_digest: u64,
 }
 
 /// One line of the answer to an ingest or a chore. Without a last line, the outcome is unknown.

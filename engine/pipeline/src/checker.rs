@@ -1,7 +1,8 @@
 //! The contract check alone. It needs no store and no io_uring, so it runs anywhere.
 
+use crate::decoder::Records;
 use crate::{Answer, Decoding, Plan, Refused};
-use starplane_codec::{Checked, Chunk, ChunkCursor, Validator};
+use starplane_codec::{Checked, Chunk, Validator};
 use starplane_runtime::mailbox::{self, Receiver, Sender};
 use starplane_runtime::{Budget, Pending, Permit, Pool, StartError, Stopped};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ const CHUNKS_PER_THREAD: usize = 8;
 const BYTES_PER_THREAD: usize = 4 << 20;
 
 /// A chunk and how far it has been checked.
-struct Work(Chunk, ChunkCursor, #[expect(dead_code, reason = "held, not read")] Permit);
+struct Work(Records, #[expect(dead_code, reason = "held, not read")] Permit);
 
 type Done = Pending<(Answer, Work)>;
 
@@ -19,8 +20,8 @@ type Done = Pending<(Answer, Work)>;
 /// the answers.
 pub struct Checker {
     pool: Pool<Validator>,
-    /// With the length of the longest line.
-    decoding: Option<(Decoding, usize)>,
+    decoding: Option<Decoding>,
+    bytes_max: usize,
     budget: Budget,
     sent: Sender<Done>,
     in_order: Receiver<Done>,
@@ -29,8 +30,7 @@ pub struct Checker {
 impl Checker {
     /// Starts a checker, with a thread for each of the store's CPUs.
     pub fn start(plan: &Plan, decoding: Option<Decoding>) -> Result<Arc<Self>, StartError> {
-        let (cpus, decoding) =
-            (plan.cores.pins(&plan.cores.store), decoding.map(|it| (it, plan.limits.bytes_max)));
+        let (cpus, bytes_max) = (plan.cores.pins(&plan.cores.store), plan.limits.bytes_max);
         let threads = cpus.len();
         let (sent, in_order) = mailbox::bounded(threads * CHUNKS_PER_THREAD);
         let validators = (0..threads).map(|_| plan.validator(plan.limits));
@@ -38,6 +38,7 @@ impl Checker {
         Ok(Arc::new(Self {
             pool,
             decoding,
+            bytes_max,
             budget: Budget::new(threads * BYTES_PER_THREAD),
             sent,
             in_order,
@@ -48,10 +49,7 @@ impl Checker {
     pub async fn send(&self, chunk: Chunk) -> Result<(), Stopped> {
         let permit = self.budget.acquire(chunk.weight()).await;
         self.sent
-            .send(
-                self.begin(Work(chunk, ChunkCursor::default(), permit), self.decoding.clone())
-                    .await,
-            )
+            .send(self.begin(Work(Records::new(chunk, self.decoding.as_ref()), permit)).await)
             .await
     }
 
@@ -66,26 +64,25 @@ impl Checker {
             loop {
                 let (answer, work) = done.await;
                 take(answer);
-                if work.1.is_done(&work.0) {
+                if work.0.is_done() {
                     break;
                 }
-                done = self.begin(work, None).await;
+                done = self.begin(work).await;
             }
         }
     }
 
-    async fn begin(&self, mut work: Work, decoding: Option<(Decoding, usize)>) -> Done {
+    async fn begin(&self, mut work: Work) -> Done {
+        let bytes_max = self.bytes_max;
         let job = move |validator: &mut _| {
-            if let Some((decoding, bytes_max)) = decoding {
-                work.0 = decoding.decode(&work.0, bytes_max);
-            }
-            (check(validator, &work.0, &mut work.1), work)
+            work.0.refill(bytes_max);
+            (check(validator, &mut work.0), work)
         };
         self.pool.submit(job).await
     }
 }
 
-fn check(validator: &mut Validator, chunk: &Chunk, cursor: &mut ChunkCursor) -> Answer {
+fn check(validator: &mut Validator, Records { chunk, cursor, .. }: &mut Records) -> Answer {
     let mut answer = Answer::default();
     while answer.refused.len() < Answer::REFUSED_MAX
         && let Some(Checked { file, line, verdict, .. }) = validator.check_next(chunk, cursor)

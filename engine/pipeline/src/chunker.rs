@@ -6,10 +6,14 @@
 use bytes::Bytes;
 use crossbeam_queue::ArrayQueue;
 use starplane_codec::{Chunk, Limits, LineSplitter, Part, Splitter, Supply};
-use std::sync::Arc;
+use starplane_runtime::lock;
+use std::sync::{Arc, Mutex, Weak};
 
 const CHUNK_BYTES: usize = 1 << 20;
 const SPARE_BUFFERS_MAX: usize = 64;
+
+/// The spare buffers of all chunkers. They are freed when the last of those is.
+static SPARE: Mutex<Weak<ArrayQueue<Vec<u8>>>> = Mutex::new(Weak::new());
 
 /// How records lie in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +74,11 @@ pub struct Chunker {
 impl Chunker {
     /// A chunker that holds no record past `limits`.
     pub fn new(limits: Limits, framing: Framing) -> Self {
-        let (spare, buffer) = (Arc::new(ArrayQueue::new(SPARE_BUFFERS_MAX)), vec![0; CHUNK_BYTES]);
+        let mut shared = lock(&SPARE);
+        let spare =
+            shared.upgrade().unwrap_or_else(|| Arc::new(ArrayQueue::new(SPARE_BUFFERS_MAX)));
+        *shared = Arc::downgrade(&spare);
+        let buffer = spare.pop().unwrap_or_else(|| vec![0; CHUNK_BYTES]);
         let (splitter, split, filled, files, parts) = Default::default();
         Self { limits, framing, splitter, spare, buffer, split, filled, files, parts }
     }
@@ -87,6 +95,16 @@ impl Chunker {
     /// Where the next bytes go. It is never empty after [`Chunker::take`].
     pub fn room(&mut self) -> &mut [u8] {
         &mut self.buffer[self.filled..]
+    }
+
+    /// How much it holds of a record that is not yet whole, or has not been looked at.
+    pub fn pending_bytes(&self) -> usize {
+        self.filled - self.split
+    }
+
+    /// Whether it has grown to hold one large record.
+    pub fn is_enlarged(&self) -> bool {
+        self.buffer.len() > CHUNK_BYTES
     }
 
     /// Notes that this much of the room has been filled.

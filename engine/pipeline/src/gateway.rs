@@ -54,7 +54,7 @@ impl Deref for Gateway {
 
 impl Gateway {
     /// What the engine does.
-    pub fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &Arc<Plan> {
         &self.shared.plan
     }
 

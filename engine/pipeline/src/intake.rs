@@ -1,10 +1,11 @@
 //! Intake, which is the service `validation`: checking a chunk, and making a batch of it. Any of its
 //! workers may do this for any source.
 
+use crate::decoder::Records;
 use crate::shard::Shared;
 use crate::{Answer, Refused, Terms};
 use futures_lite::FutureExt;
-use starplane_codec::{Checked, Chunk, ChunkCursor, Validator};
+use starplane_codec::{Checked, Chunk, Validator};
 use starplane_runtime::mailbox::{Receiver, Sender};
 use starplane_runtime::supervision::{Actor, Fault, Life};
 use starplane_runtime::{Permit, Stopped, oneshot, yield_now};
@@ -22,9 +23,7 @@ pub(crate) struct Intake(pub Sender<Job>);
 
 /// A chunk, or the rest of one, with its shares of the budgets.
 pub(crate) struct Work {
-    chunk: Chunk,
-    /// Absent until the chunk has been decoded and begun.
-    cursor: Option<ChunkCursor>,
+    records: Records,
     terms: Arc<Terms>,
     permits: Arc<[Permit]>,
 }
@@ -45,7 +44,11 @@ pub(crate) struct Rejected {
 
 impl Work {
     pub fn new(chunk: Chunk, terms: &Arc<Terms>, permits: Vec<Permit>) -> Self {
-        Self { chunk, cursor: None, terms: terms.clone(), permits: permits.into() }
+        Self {
+            records: Records::new(chunk, terms.decoding.as_ref()),
+            terms: terms.clone(),
+            permits: permits.into(),
+        }
     }
 }
 
@@ -81,12 +84,9 @@ fn take_in(
     validator: &mut Validator,
     mut work: Work,
 ) -> Taken {
-    let Work { chunk, cursor, terms, permits } = &mut work;
-    if let (None, Some(decoding)) = (&cursor, &terms.decoding) {
-        *chunk = decoding.decode(chunk, plan.limits.bytes_max);
-        permits.iter().for_each(|permit| permit.grow(chunk.weight()));
-    }
-    let cursor = cursor.get_or_insert_default();
+    let Work { records, terms, permits } = &mut work;
+    let (decoded_bytes, Records { chunk, cursor, .. }) =
+        (records.refill(plan.limits.bytes_max), &mut *records);
     let (mut batch, mut rejected, mut position) =
         (store.batch(chunk.bytes.clone(), chunk.files.clone()), Vec::new(), 0);
     while rejected.len() < Answer::REFUSED_MAX
@@ -99,8 +99,9 @@ fn take_in(
                 let route = plan.route(&document);
                 let verdict =
                     terms.screen.as_ref().map_or(Ok(()), |screen| screen(&document, route));
-                let offer =
-                    |()| batch.document(document, terms.intent, route.routing(&document), origin);
+                let mut routing = route.routing(&document);
+                routing.restricted |= terms.restricted;
+                let offer = |()| batch.document(document, terms.intent, routing, origin);
                 verdict.map(offer).err().map(|refusal| (refusal, false))
             }
             Err(refusal) => {
@@ -126,11 +127,11 @@ fn take_in(
     }
     let mut batch = batch.finish();
     batch.guard = terms.guard.clone();
-    permits.iter().for_each(|permit| permit.grow(batch.overhead_bytes()));
+    permits.iter().for_each(|permit| permit.grow(decoded_bytes + batch.overhead_bytes()));
     Taken {
         batch,
         rejected,
         permits: permits.clone(),
-        rest: (!cursor.is_done(chunk) && !terms.all_or_none).then_some(work),
+        rest: (!records.is_done() && !terms.all_or_none).then_some(work),
     }
 }

@@ -39,7 +39,7 @@ pub use config::{Config, ConfigError};
 pub use decoder::{Decoder, Decoding};
 pub use engine::{Engine, EngineError};
 pub use gateway::Gateway;
-pub use maintenance::{Chore, Tally};
+pub use maintenance::{Chore, REMOTE_ORIGIN, Tally};
 pub use plan::{ActorPlan, DomainPlan, HttpPlan, Overrides, Plan, Route};
 pub use reader::{ReadError, Reader};
 pub use shard::Derivation;

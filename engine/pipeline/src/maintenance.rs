@@ -14,6 +14,9 @@ use std::sync::atomic::Ordering::Relaxed;
 const GROUP_RECORDS_MAX: usize = 4096;
 const GROUP_BYTES: usize = 4 << 20;
 
+/// How the origin of a record starts, if its sender showed a key.
+pub const REMOTE_ORIGIN: &str = "key:";
+
 type Held = (Record, Quarantined);
 type Listing = Box<dyn Iterator<Item = Result<Held, Error>> + Send>;
 
@@ -37,7 +40,7 @@ pub struct Tally {
     pub released: u64,
     /// Records that were left there because only their start was kept.
     pub cut_short: u64,
-    /// Records that were left there because ingest is not where they failed.
+    /// Records that were left there because only their sender or a replay can mend them.
     pub passed_over: u64,
 }
 
@@ -155,9 +158,7 @@ impl Gateway {
 
     /// Ingests a group again, and leaves in it those that may be released.
     async fn retry(&self, group: &mut Vec<Held>, tally: &mut Tally) -> Result<Answer, Stopped> {
-        let elsewhere = [Category::ProcessingFailure, Category::Undecodable].map(Category::name);
-        tally.passed_over +=
-            group.extract_if(.., |held| elsewhere.contains(&&*held.1.error)).count() as u64;
+        tally.passed_over += group.extract_if(.., |held| !can_retry(&held.1)).count() as u64;
         tally.cut_short += group
             .extract_if(.., |held| matches!(held.1.content, Content::Excerpt(_)))
             .count() as u64;
@@ -178,6 +179,15 @@ impl Gateway {
         group.iter().for_each(|(record, _)| batch.release(record));
         Ok(self.store().submit(batch.finish()).await?.await?.outcomes.len() as u64)
     }
+}
+
+/// A record that a limit kept from being read has not been checked against its sender's rights.
+fn can_retry(note: &Quarantined) -> bool {
+    let is_among =
+        |categories: [Category; 2]| categories.map(Category::name).contains(&&*note.error);
+    let is_unscreened =
+        note.file.starts_with(REMOTE_ORIGIN) && is_among([Category::TooDeep, Category::TooLarge]);
+    !is_unscreened && !is_among([Category::ProcessingFailure, Category::Undecodable])
 }
 
 fn is_failure_of(note: &Quarantined, name: &str) -> bool {

@@ -35,6 +35,8 @@ pub struct Terms {
     pub waits: bool,
     /// Whether one refusal keeps all of its chunk from being stored. The others get no outcome.
     pub all_or_none: bool,
+    /// Whether its documents are restricted, whatever they say.
+    pub restricted: bool,
     /// What it may store.
     pub screen: Option<Screen>,
     /// What it may store over.
@@ -43,8 +45,8 @@ pub struct Terms {
 
 impl Default for Terms {
     fn default() -> Self {
-        let (decoding, screen, guard) = Default::default();
-        Self { intent: Intent::Ingest, decoding, waits: false, all_or_none: false, screen, guard }
+        let (decoding, waits, all_or_none, restricted, screen, guard) = Default::default();
+        Self { intent: Intent::Ingest, decoding, waits, all_or_none, restricted, screen, guard }
     }
 }
 

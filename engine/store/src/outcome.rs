@@ -85,21 +85,27 @@ pub(crate) fn at_a_glance(stored: &Entry, offered: &Label) -> Glance {
     }
 }
 
-/// Rules on an offer. `earlier` are the records that explicit updates replaced on the way to
-/// `stored`, and `meaning` gives a digest of the JSON value that a document holds.
+/// Whether two documents hold the same JSON value, of which `meaning` gives a digest.
+pub(crate) fn says_the_same(
+    offered: &Record,
+    other: &Record,
+    meaning: &mut impl FnMut(&Record) -> u128,
+) -> bool {
+    matches!(other.label.kind, Kind::Sent | Kind::Derived)
+        && other.version() == offered.version()
+        && meaning(other) == meaning(offered)
+}
+
+/// Rules on an offer. It `was_replaced` if it says the same as a record that explicit updates
+/// replaced on the way to `stored`.
 pub(crate) fn judge(
     offered: &Record,
     stored: &Record,
-    earlier: &[Record],
+    was_replaced: bool,
     meaning: &mut impl FnMut(&Record) -> u128,
 ) -> Ruling {
     let follows =
         |record: &Record| record.label.cause != 0 && record.label.kind != Kind::Placeholder;
-    let mut says_the_same = |other: &Record| {
-        matches!(other.label.kind, Kind::Sent | Kind::Derived)
-            && other.version() == offered.version()
-            && meaning(other) == meaning(offered)
-    };
     let version = offered.version().cmp(&stored.version());
     match (stored.label.kind, offered.label.kind) {
         (_, Kind::Placeholder) => Ruling::DUPLICATE,
@@ -118,9 +124,11 @@ pub(crate) fn judge(
         }
         (Kind::Placeholder, _) | (_, Kind::Tombstone) => Ruling::UPDATE,
         // A follower that was first sent, as from another store's export, is taken over.
-        _ if says_the_same(stored) => Ruling { write: follows(offered), ..Ruling::DUPLICATE },
+        _ if says_the_same(offered, stored, meaning) => {
+            Ruling { write: follows(offered), ..Ruling::DUPLICATE }
+        }
         _ if offered.label.explicit => Ruling::UPDATE,
-        _ if earlier.iter().any(says_the_same) => Ruling::DUPLICATE,
+        _ if was_replaced => Ruling::DUPLICATE,
         _ => match version {
             Ordering::Greater => Ruling::UPDATE,
             Ordering::Less => Ruling::DUPLICATE,

@@ -8,7 +8,7 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use starplane_codec::{Category, Refusal, quote};
-use starplane_pipeline::{Screen, Terms};
+use starplane_pipeline::{REMOTE_ORIGIN, Screen, Terms};
 use starplane_store::{Guard, Kind, Record};
 use std::sync::Arc;
 
@@ -50,12 +50,10 @@ impl FromRequestParts<Arc<Api>> for Caller {
 }
 
 fn authenticate(api: &Api, token: &str) -> Answered<Arc<Key>> {
-    let key = api.keys.authenticate(token).inspect_err(|error| tracing::error!("{error}"));
     let message = "send `Authorization: Bearer KEY`, with a key that is not revoked; \
                    `starplane key create` makes one";
-    key.ok()
-        .flatten()
-        .ok_or_else(|| Failure::new(StatusCode::UNAUTHORIZED, "invalid_credential", message))
+    let key = api.keys.authenticate(token).map_err(Failure::internal)?;
+    key.ok_or_else(|| Failure::new(StatusCode::UNAUTHORIZED, "invalid_credential", message))
 }
 
 impl Caller {
@@ -89,7 +87,7 @@ impl Caller {
 
     /// What its documents are called in quarantine.
     pub fn origin(&self) -> String {
-        format!("http:{}:{}", self.key.name, self.correlation)
+        format!("{REMOTE_ORIGIN}{}:{}", self.key.name, self.correlation)
     }
 
     /// The terms that keep its documents within its datasets.
@@ -120,18 +118,19 @@ impl Caller {
         })
     }
 
-    /// IDs are unique across datasets, so the stored document's dataset counts too. Without the
-    /// grant, a key may follow a restricted document only with another.
+    /// IDs are unique across datasets, so the stored document's dataset counts too.
     pub fn guard(&self) -> Guard {
-        let key = self.key.clone();
-        Arc::new(move |stored, offered| {
-            let is_secret =
-                stored.label.restricted && matches!(stored.label.kind, Kind::Sent | Kind::Derived);
-            let stays_secret = offered.label.restricted && offered.label.kind.is_document();
-            let is_unowned = stored.label.kind == Kind::Tombstone && stored.dataset().is_empty();
-            is_unowned
-                || key.covers(&stored.dataset())
-                    && (!is_secret || stays_secret || key.has(Scope::Restricted))
+        let (key, plan) = (self.key.clone(), self.api.gateway.plan().clone());
+        Arc::new(move |stored, _| {
+            let (dataset, label) = (stored.dataset(), &stored.label);
+            let is_secret = label.kind != Kind::Placeholder
+                && plan.is_restricted(label.restricted, &dataset, &stored.dtype());
+            is_unowned(stored) || key.covers(&dataset) && (!is_secret || key.has(Scope::Restricted))
         })
     }
+}
+
+/// Whether a record is the tombstone of a document that was never stored.
+pub(super) fn is_unowned(record: &Record) -> bool {
+    record.label.kind == Kind::Tombstone && record.dtype().is_empty()
 }

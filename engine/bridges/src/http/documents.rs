@@ -1,6 +1,6 @@
 //! The routes for one document.
 
-use super::access::Caller;
+use super::access::{Caller, is_unowned};
 use super::failure::{Answered, Failure};
 use super::request::{InPath, JsonBody, text};
 use crate::keys::Scope;
@@ -134,29 +134,40 @@ pub(super) async fn update(
         }
     };
     let (patch, gateway) = (check_patch(&caller, &body)?, &caller.api.gateway);
+    let is_reclassified = ["handling.sensitive", "handling.visibility"]
+        .iter()
+        .any(|it| json::find(patch, it).is_some());
     let _turn = caller.api.updates.0[Slot::of_key(id.as_bytes()).index()].lock().await;
     for attempts in 1..=ATTEMPTS_MAX {
         let stored = gateway.store().get(&id).await?;
-        let current = stored.as_ref().filter(|record| record.label.kind.is_document());
-        if let Some(owned) =
-            stored.as_ref().filter(|it| current.is_some() || !it.dataset().is_empty())
-            && !caller.reaches(owned).await?
-        {
-            return Err(Failure::denied(format!("this key may not change {}", quote(&id))));
-        } else if is_create_only && current.is_some_and(|it| it.label.kind != Kind::Placeholder) {
-            return Err(Failure::new(
-                StatusCode::PRECONDITION_FAILED,
-                "document_exists",
-                format!("{} exists", quote(&id)),
-            ));
+        // One that is out of reach is as good as absent, until the store refuses to replace it.
+        let is_open = match &stored {
+            Some(record) => is_unowned(record) || caller.reaches(record).await?,
+            None => true,
+        };
+        let current = stored.as_ref().filter(|record| is_open && record.label.kind.is_document());
+        if is_create_only && current.is_some_and(|it| it.label.kind != Kind::Placeholder) {
+            let message = format!("{} exists", quote(&id));
+            return Err(Failure::new(StatusCode::PRECONDITION_FAILED, "document_exists", message));
         }
         let merged = Bytes::from(merge(&id, current, patch)?);
-        let is_unchanged: Guard =
-            Arc::new(move |now, _| stored.as_ref().is_some_and(|then| then.is_same(now)));
-        let terms = Terms { intent: Intent::Replace, guard: Some(is_unchanged), ..caller.terms() };
+        // A document may be restricted for what it derives from, and only a word on that lifts it.
+        let restricted = match current {
+            Some(record) if !is_reclassified => gateway.is_restricted(record).await?,
+            _ => false,
+        };
+        let is_unchanged: Guard = Arc::new(move |now, _| {
+            is_open && stored.as_ref().is_some_and(|then| then.is_same(now))
+        });
+        let terms = Terms {
+            intent: Intent::Replace,
+            restricted,
+            guard: Some(is_unchanged),
+            ..caller.terms()
+        };
         let answer = submit_one(&caller, merged.clone(), terms).await?;
         let has_lost = |it: &Refusal| it.category == Category::Forbidden && it.path == "$._id";
-        if answer.refused.iter().any(|refused| has_lost(&refused.refusal)) {
+        if is_open && answer.refused.iter().any(|refused| has_lost(&refused.refusal)) {
             continue;
         }
         Failure::of(&answer, false).map_or(Ok(()), Err)?;

@@ -12,7 +12,7 @@ use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::json;
 use starplane_codec::{Contract, quote};
-use starplane_pipeline::domain::{Call, Port, Reply, Request};
+use starplane_pipeline::domain::{Call, DomainStatus, NodeStatus, Port, Reply, Request};
 use std::sync::Arc;
 
 pub(super) async fn about() -> Response {
@@ -39,14 +39,29 @@ pub(super) async fn ready(
     Ok(Json(json!({ "msg": "ready", "status": "info", "correlation_id": id })).into_response())
 }
 
+impl Caller {
+    /// A domain's routes name datasets, and a key learns only of its own.
+    fn censor(&self, mut domain: DomainStatus) -> DomainStatus {
+        domain.routes.retain(|route| route.dataset == "*" || self.key.covers(&route.dataset));
+        domain
+    }
+
+    async fn node(&self) -> Answered<NodeStatus> {
+        self.require(Scope::Status)?;
+        let node = self.api.gateway.status().await?;
+        Ok(NodeStatus {
+            domains: node.domains.into_iter().map(|it| self.censor(it)).collect(),
+            ..node
+        })
+    }
+}
+
 pub(super) async fn node(caller: Caller) -> Answered {
-    caller.require(Scope::Status)?;
-    Ok(Json(caller.api.gateway.status().await?).into_response())
+    Ok(Json(caller.node().await?).into_response())
 }
 
 pub(super) async fn list(caller: Caller) -> Answered {
-    caller.require(Scope::Status)?;
-    Ok(Json(caller.api.gateway.status().await?.domains).into_response())
+    Ok(Json(caller.node().await?.domains).into_response())
 }
 
 /// Which part and generation of a domain is meant.
@@ -74,8 +89,8 @@ pub(super) async fn status(
     InPath(domain): InPath<String>,
     InQuery(meant): InQuery<Meant>,
 ) -> Answered {
-    Ok(Json(call(&caller, Scope::Status, domain, meant, Request::Status).await?.into_status()?)
-        .into_response())
+    let reply = call(&caller, Scope::Status, domain, meant, Request::Status).await?;
+    Ok(Json(caller.censor(reply.into_status()?)).into_response())
 }
 
 /// Defines routes whose answer is the domain's health.

@@ -31,6 +31,13 @@ impl Failure {
         Self::new(StatusCode::FORBIDDEN, "access_denied", message)
     }
 
+    /// The error names the node's files, so it goes to the log alone.
+    pub fn internal(error: impl std::fmt::Display) -> Self {
+        tracing::error!("{error}");
+        let message = "the node could not read its own files; its log says why";
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", message)
+    }
+
     pub fn bad_query(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid_query_parameter", message)
     }
@@ -117,15 +124,7 @@ impl From<Stopped> for Failure {
 
 impl From<starplane_store::Error> for Failure {
     fn from(error: starplane_store::Error) -> Self {
-        if Stopped::caused(&error) {
-            return Stopped.into();
-        }
-        tracing::error!("{error}");
-        Self::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "internal_error",
-            "the store could not be read; the node's log says why",
-        )
+        if Stopped::caused(&error) { Stopped.into() } else { Self::internal(error) }
     }
 }
 

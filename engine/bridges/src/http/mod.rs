@@ -34,6 +34,7 @@ struct Api {
     stopping: CancellationToken,
     jobs: bulk::Jobs,
     updates: documents::Updates,
+    large_records: stream::LargeRecords,
     traffic: metrics::Traffic,
 }
 

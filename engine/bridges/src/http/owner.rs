@@ -24,7 +24,13 @@ const CALL_BYTES_MAX: usize = 256 << 20;
 pub(super) async fn hello(Caller { api, .. }: Caller) -> Response {
     let (version, document_bytes_max) =
         (env!("CARGO_PKG_VERSION").into(), api.gateway.plan().limits.bytes_max);
-    Json(Hello { version, listen: api.listen, document_bytes_max }).into_response()
+    Json(Hello {
+        version,
+        listen: api.listen,
+        document_bytes_max,
+        routing_digest: api.gateway.plan().routing_digest,
+    })
+    .into_response()
 }
 
 async fn parse<T: DeserializeOwned>(body: Body) -> Answered<T> {

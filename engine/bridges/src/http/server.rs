@@ -21,9 +21,13 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
+use tokio_io_timeout::TimeoutWriter;
 
 /// How long to wait after the system has refused a connection, as for lack of descriptors.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+/// How long a stop waits for clients to take their answers. The domains need time too.
+const LAST_ANSWERS: Duration = Duration::from_secs(5);
 
 /// Why a server could not start.
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +70,7 @@ impl Server {
         let (public, keys) = (plan.http.listen.map(bind).transpose()?, Keys::at(&plan.data_dir));
         let made_admin_key = public.is_some() && keys.bootstrap()?;
         let listen = public.as_ref().map(TcpListener::local_addr).transpose()?;
-        let (stopping, jobs, updates, traffic) = Default::default();
+        let (stopping, jobs, updates, large_records, traffic) = Default::default();
         let api = Arc::new(Api {
             gateway: gateway.clone(),
             keys,
@@ -74,6 +78,7 @@ impl Server {
             stopping,
             jobs,
             updates,
+            large_records,
             traffic,
         });
         let folder = File::open(&plan.data_dir)
@@ -118,8 +123,10 @@ impl Server {
         self.api.listen
     }
 
-    /// Takes no more requests, ends every stream, and waits until `deadline` for the answers.
+    /// Takes no more requests, ends every stream, and waits a little for the answers, though not past
+    /// `deadline`.
     pub fn stop(mut self, deadline: Instant) {
+        let deadline = deadline.min(Instant::now() + LAST_ANSWERS);
         self.api.stopping.cancel();
         let ended = futures_util::future::join_all(self.listeners.drain(..));
         drop(
@@ -185,6 +192,11 @@ async fn serve(api: Arc<Api>, door: Door, listener: impl Listener) {
         while let Ok(place) = room.clone().acquire_owned().await {
             match listener.next().await {
                 Ok(stream) => {
+                    // The owner may leave `tail` in a pager. Nobody else keeps a place by not reading.
+                    let mut stream = Box::pin(TimeoutWriter::new(stream));
+                    stream
+                        .as_mut()
+                        .set_timeout_pinned((door == Door::Public).then_some(limits.idle_timeout));
                     let connection = open
                         .watch(settings.serve_connection(TokioIo::new(stream), service.clone()));
                     tokio::spawn(async move { drop((connection.await, place)) });

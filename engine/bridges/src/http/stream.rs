@@ -15,16 +15,33 @@ use serde_json::json;
 use starplane_codec::Supply;
 use starplane_pipeline::{Answer, Answers, Chunker, Counts, Framing, Refused, Source, Terms};
 use starplane_runtime::{Overload, Stopped};
+use std::io::Read;
+use std::sync::OnceLock;
 use std::time::Duration;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 pub(super) const NDJSON: [(header::HeaderName, &str); 1] =
     [(header::CONTENT_TYPE, "application/x-ndjson")];
 
-/// How long records may wait for their chunk to fill.
+/// How long records may wait for their chunk to fill. Each pause looks through an unfinished record
+/// again, so a large one makes this longer.
 const LINGER: Duration = Duration::from_millis(5);
+const LINGER_PER_BYTE: Duration = Duration::from_nanos(20);
+/// How long a stream is still read once a domain has refused a record. That domain refuses the rest,
+/// so the sender must hear of it soon, but a stream of finite length may well end meanwhile.
+const AFTER_OVERLOAD: Duration = Duration::from_secs(5);
 /// How many bytes of refusals are listed. The rest are only counted.
 const LISTED_BYTES_MAX: usize = 4 << 20;
+
+/// Only so many streams at once may be in the middle of a record of over 512 KiB.
+pub(super) struct LargeRecords(Semaphore);
+
+impl Default for LargeRecords {
+    fn default() -> Self {
+        Self(Semaphore::new(8))
+    }
+}
 
 pub(super) fn push_line(out: &mut Vec<u8>, value: &impl Serialize) {
     serde_json::to_writer(&mut *out, value).expect("these are plain values");
@@ -67,17 +84,15 @@ pub(super) async fn ingest(
         (reading.terms(&caller)?, &caller.api.gateway, Outcomes::default());
     let mut chunker = Chunker::new(gateway.plan().limits, Framing::of(terms.decoding.as_ref()));
     chunker.begin(&caller.origin());
-    let (source, answers) = gateway.source(terms);
+    let ((source, answers), overloaded) = (gateway.source(terms), OnceLock::new());
+    let mut inflow = Inflow { caller: &caller, chunker, source };
     let sending = async {
-        let read = read(&caller, body, &mut chunker, &source).await;
-        // A record that was cut short by a failure is not the sender's mistake, so it is dropped.
-        let sent =
-            send(&mut chunker, if read.is_ok() { Supply::Ended } else { Supply::Paused }, &source)
-                .await;
-        source.close();
-        read.and(sent.map_err(Failure::from))
+        let ending = inflow.read(body, &overloaded).await;
+        let sent = inflow.finish(ending).await;
+        inflow.source.close();
+        sent
     };
-    let (sent, answered) = tokio::join!(sending, outcomes.gather(&answers));
+    let (sent, answered) = tokio::join!(sending, outcomes.gather(&answers, &overloaded));
     let Outcomes { mut lines, counts, unlisted, overload } = outcomes;
     let failure =
         sent.and(answered.map_err(Failure::from)).err().or(overload.as_ref().map(Failure::from));
@@ -97,58 +112,93 @@ pub(super) async fn ingest(
     })
 }
 
-async fn send(chunker: &mut Chunker, supply: Supply, source: &Source) -> Result<(), Stopped> {
-    chunker.split(supply);
-    match chunker.take() {
-        Some(chunk) => source.send(chunk).await,
-        None => Ok(()),
-    }
+/// The sending half of a stream.
+struct Inflow<'a> {
+    caller: &'a Caller,
+    chunker: Chunker,
+    source: Source,
 }
 
-/// Sends on all but the end of a body.
-async fn read(caller: &Caller, body: Body, chunker: &mut Chunker, source: &Source) -> Answered<()> {
-    let (mut pieces, mut due) = (body.into_data_stream(), None);
-    let idle_timeout = caller.api.gateway.plan().http.idle_timeout;
-    loop {
-        let next = timeout_at(due.unwrap_or_else(|| Instant::now() + idle_timeout), pieces.next());
-        let mut piece = match caller.api.stopping.run_until_cancelled(next).await.ok_or(Stopped)? {
-            Ok(Some(Ok(piece))) => piece,
-            Ok(None) => return caller.check(),
-            Ok(Some(Err(error))) => {
-                let message =
-                    format!("the body could not be read to its end ({error}); send it again");
-                return Err(Failure::new(StatusCode::BAD_REQUEST, "malformed_body", message));
+impl Inflow<'_> {
+    async fn send(&mut self, supply: Supply) -> Answered<()> {
+        self.caller.check()?;
+        self.chunker.split(supply);
+        match self.chunker.take() {
+            Some(chunk) => Ok(self.source.send(chunk).await?),
+            None => Ok(()),
+        }
+    }
+
+    /// Sends what is left. A record that a failure cut short is not the sender's mistake, so it is
+    /// dropped.
+    async fn finish(&mut self, ending: Answered<Supply>) -> Answered<()> {
+        let sent = self.send(*ending.as_ref().unwrap_or(&Supply::Paused)).await;
+        ending.and(sent)
+    }
+
+    /// Sends on all but the end of a body, and says whether that was reached.
+    async fn read(&mut self, body: Body, overloaded: &OnceLock<Instant>) -> Answered<Supply> {
+        let (api, mut pieces, mut due, mut turn) =
+            (&self.caller.api, body.into_data_stream(), None, None);
+        let idle_timeout = api.gateway.plan().http.idle_timeout;
+        while overloaded.get().is_none_or(|since| since.elapsed() < AFTER_OVERLOAD) {
+            match (self.chunker.is_enlarged(), &turn) {
+                (true, None) => turn = api.large_records.0.acquire().await.ok(),
+                (false, _) => turn = None,
+                _ => {}
             }
-            Err(_) if due.take().is_some() => {
-                caller.check()?;
-                send(chunker, Supply::Paused, source).await?;
-                continue;
-            }
-            Err(_) => {
-                let message = format!(
-                    "nothing came for {idle_timeout:?}; send a blank line to keep a stream open"
-                );
-                return Err(Failure::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", message));
-            }
-        };
-        while !piece.is_empty() {
-            let length = piece.len().min(chunker.room().len());
-            chunker.room()[..length].copy_from_slice(&piece.split_to(length));
-            chunker.advance(length);
-            if chunker.room().is_empty() {
-                caller.check()?;
-                send(chunker, Supply::Flowing, source).await?;
-                due = None;
+            let next =
+                timeout_at(due.unwrap_or_else(|| Instant::now() + idle_timeout), pieces.next());
+            match api.stopping.run_until_cancelled(next).await.ok_or(Stopped)? {
+                Ok(None) => return Ok(Supply::Ended),
+                Ok(Some(Ok(piece))) => {
+                    due = due.filter(|_| piece.len() < self.chunker.room().len());
+                    self.take(&piece).await?;
+                    let pending = LINGER_PER_BYTE * self.chunker.pending_bytes() as u32;
+                    due.get_or_insert_with(|| Instant::now() + LINGER + pending);
+                }
+                Ok(Some(Err(error))) => {
+                    let message =
+                        format!("the body could not be read to its end ({error}); send it again");
+                    return Err(Failure::new(StatusCode::BAD_REQUEST, "malformed_body", message));
+                }
+                Err(_) if due.take().is_some() => self.send(Supply::Paused).await?,
+                Err(_) => {
+                    let message = format!(
+                        "nothing came for {idle_timeout:?}; a blank line keeps a stream open"
+                    );
+                    return Err(Failure::new(
+                        StatusCode::REQUEST_TIMEOUT,
+                        "request_timeout",
+                        message,
+                    ));
+                }
             }
         }
-        due.get_or_insert_with(|| Instant::now() + LINGER);
+        Ok(Supply::Paused)
+    }
+
+    async fn take(&mut self, mut piece: &[u8]) -> Answered<()> {
+        while !piece.is_empty() {
+            let length = piece.read(self.chunker.room()).expect("a slice can be read");
+            self.chunker.advance(length);
+            if self.chunker.room().is_empty() {
+                self.send(Supply::Flowing).await?;
+            }
+        }
+        Ok(())
     }
 }
 
 impl Outcomes {
-    async fn gather(&mut self, answers: &Answers) -> Result<(), Stopped> {
+    async fn gather(
+        &mut self,
+        answers: &Answers,
+        overloaded: &OnceLock<Instant>,
+    ) -> Result<(), Stopped> {
         while let Some(Answer { counts, refused, overload, .. }) = answers.next().await? {
             self.counts += counts;
+            overload.iter().for_each(|_| _ = overloaded.set(Instant::now()));
             self.overload = self.overload.take().or(overload);
             for Refused { line, refusal, .. } in refused {
                 if self.lines.len() >= LISTED_BYTES_MAX {

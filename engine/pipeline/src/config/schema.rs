@@ -1,7 +1,7 @@
 //! The settings as they are written. `docs/configuration.md` says what each means.
 
 use serde::Deserialize;
-use serde::de::{Error, Unexpected, Visitor};
+use serde::de::Visitor;
 use starplane_runtime::supervision::{Class, Strategy};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -144,7 +144,7 @@ pub struct Route {
     pub key: Names,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Transform {
     pub enabled: Option<bool>,
@@ -155,13 +155,34 @@ pub struct Transform {
     pub outputs_max: Number,
 }
 
-/// A number, or a size such as `"64MiB"`. It is `None` if it asks for no bound.
+impl Transform {
+    /// These settings, and for those that it lacks, `general`'s.
+    pub fn over(self, general: Self) -> Self {
+        Self {
+            enabled: self.enabled.or(general.enabled),
+            accepts: self.accepts.or(general.accepts),
+            selectors: self.selectors.or(general.selectors),
+            input_bytes_max: self.input_bytes_max.or(general.input_bytes_max),
+            candidates_max: self.candidates_max.or(general.candidates_max),
+            outputs_max: self.outputs_max.or(general.outputs_max),
+        }
+    }
+}
+
+/// What stands where a number belongs.
 #[derive(Clone, Copy)]
-pub struct Amount(pub Option<u64>);
+pub enum Amount {
+    Plain(u64),
+    /// Text such as `"64MiB"`.
+    Size(u64),
+    /// A negative number, or a word that asks for no bound.
+    Unbounded,
+    Other,
+}
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self(None))
+        deserializer.deserialize_any(Self::Other)
     }
 }
 
@@ -169,19 +190,17 @@ impl Visitor<'_> for Amount {
     type Value = Self;
 
     fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("a whole number, or a size such as \"64MiB\"")
+        f.write_str("a whole number")
     }
 
     fn visit_i64<E>(self, number: i64) -> Result<Self, E> {
-        Ok(Self(number.try_into().ok()))
+        Ok(number.try_into().map_or(Self::Unbounded, Self::Plain))
     }
 
-    fn visit_str<E: Error>(self, text: &str) -> Result<Self, E> {
-        if ["unbounded", "unlimited", "none"].contains(&text) {
-            return Ok(Self(None));
-        }
-        let size = parse_size::parse_size(text);
-        size.map(|size| Self(Some(size)))
-            .map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
+    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
+        Ok(match text {
+            "unbounded" | "unlimited" | "none" => Self::Unbounded,
+            _ => parse_size::parse_size(text).map_or(Self::Other, Self::Size),
+        })
     }
 }

@@ -97,11 +97,13 @@ impl Clerk {
                 .cloned()
                 .collect(),
             dispatchers: dispatchers.map(Dispatcher::metrics).collect(),
-            transports: vec![TransportStatus {
-                kind: "local".into(),
-                ready: supervisor.ready,
-                loss_tolerant: false,
-            }],
+            transports: [("log", false), ("event-bus", true)]
+                .map(|(kind, loss_tolerant)| TransportStatus {
+                    kind: kind.into(),
+                    ready: supervisor.ready,
+                    loss_tolerant,
+                })
+                .into(),
             events: shared.events.domains[self.domain].metrics(),
             supervisor,
             subdomains,

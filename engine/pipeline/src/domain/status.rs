@@ -135,7 +135,7 @@ pub struct RouteInfo {
     pub restricted: bool,
 }
 
-/// One way in which records reach a domain.
+/// One way in which records reach a domain, or events leave it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TransportStatus {
     /// What it is.

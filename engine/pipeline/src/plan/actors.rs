@@ -32,18 +32,26 @@ impl Config {
             let manifest = self.node.actors.get(&*default).unwrap_or(&bare);
             actors.push(self.actor(&default, manifest, Some(number), &domain.cores)?);
             for (id, manifest) in &self.node.actors {
-                if domain_of(id.get_ref()) != domain.name || *id.get_ref() == default {
-                    continue;
-                } else if actors.len() + 1 == Routing::ROUTES {
-                    let problem = format!("is past the limit of {} subdomains", actors.len() - 1);
-                    return self.refuse(
-                        id.span(),
-                        problem,
-                        "let one subdomain run several workflows",
-                    );
+                if domain_of(id.get_ref()) == domain.name && *id.get_ref() != default {
+                    actors.push(self.actor(id.get_ref(), manifest, Some(number), &domain.cores)?);
                 }
-                actors.push(self.actor(id.get_ref(), manifest, Some(number), &domain.cores)?);
             }
+        }
+        // A mistake in a disabled domain is not left to be found when that is enabled.
+        for (id, manifest) in
+            self.node.actors.iter().filter(|(id, _)| actors.iter().all(|it| it.id != *id.get_ref()))
+        {
+            let cores = manifest.cores.as_ref().map_or(&[0][..], |cores| cores.get_ref());
+            self.actor(id.get_ref(), manifest, None, cores)?;
+        }
+        if actors.len() >= Routing::ROUTES {
+            let last = self.node.actors.keys().map(Name::span).max_by_key(|at| at.start);
+            let problem = format!("is past the limit of {} subdomains", Routing::ROUTES - 2);
+            return self.refuse(
+                last.unwrap_or_default(),
+                problem,
+                "let one subdomain run several workflows",
+            );
         }
         self.check_start_order(&actors).map(|()| actors)
     }

@@ -1,7 +1,7 @@
 //! From a [`Config`] to a [`Plan`]: the node's own settings, its domains and its cores.
 
 use super::{DomainPlan, HttpPlan, Overrides, Plan};
-use crate::config::schema::{self, Cpus, Name, Number};
+use crate::config::schema::{self, Amount, Cpus, Name, Number};
 use crate::config::{Config, ConfigError, choose_from};
 use crate::transform::Aggregate;
 use starplane_codec::{Contract, Limits};
@@ -48,6 +48,13 @@ impl Plan {
         };
         config.link_routes(&mut plan)?;
         config.check_cycles(&plan)?;
+        for actor in &plan.actors {
+            let unheard =
+                actor.sends_to.iter().filter(|to| plan.actors.iter().all(|it| it.id != **to));
+            plan.notes.extend(
+                unheard.map(|to| format!("{} sends messages to {to}, which is disabled", actor.id)),
+            );
+        }
         if let Some(listen) = plan.http.listen.filter(|listen| !listen.ip().is_loopback()) {
             plan.notes.push(format!(
                 "HTTP on {listen} is open to other hosts, and is not encrypted; \
@@ -86,9 +93,14 @@ impl Config {
         default: u64,
     ) -> Linked<u64> {
         let Some(setting) = setting else { return Ok(default) };
-        let problem = match setting.get_ref().0 {
-            Some(number) if range.contains(&number) => return Ok(number),
-            Some(number @ 1..) => format!("cannot be {number}"),
+        let problem = match *setting.get_ref() {
+            Amount::Plain(number) | Amount::Size(number) if range.contains(&number) => {
+                return Ok(number);
+            }
+            Amount::Plain(number @ 1..) | Amount::Size(number @ 1..) => {
+                format!("cannot be {number}")
+            }
+            Amount::Other => "is neither a number nor a size such as \"64MiB\"".into(),
             _ => "must set a bound".into(),
         };
         let (first, last) = range.into_inner();
@@ -107,6 +119,15 @@ impl Config {
     }
 
     pub(super) fn time(&self, setting: &Number, default: Duration) -> Linked<Duration> {
+        if let Some(text) =
+            setting.as_ref().filter(|it| matches!(it.get_ref(), Amount::Size(_) | Amount::Other))
+        {
+            return self.refuse(
+                text.span(),
+                "is not a number",
+                "write milliseconds, such as 30000",
+            );
+        }
         Ok(Duration::from_millis(self.number(setting, 1..=DAY_MS, default.as_millis() as u64)?))
     }
 
@@ -114,12 +135,24 @@ impl Config {
         let default = Policy::default();
         let restarts =
             self.number(&settings.restarts_max, 0..=10_000, default.restarts_max.into())?;
+        let backoff_min = self.time(&settings.backoff_min_ms, default.backoff_min)?;
+        let backoff_max =
+            self.time(&settings.backoff_max_ms, default.backoff_max.max(backoff_min))?;
+        if let Some(setting) =
+            settings.backoff_max_ms.as_ref().filter(|_| backoff_max < backoff_min)
+        {
+            return self.refuse(
+                setting.span(),
+                "is less than `backoff_min_ms`",
+                "raise it, or lower that",
+            );
+        }
         Ok(Policy {
             strategy: settings.strategy,
             restarts_max: restarts as u32,
             window: self.time(&settings.window_ms, default.window)?,
-            backoff_min: self.time(&settings.backoff_min_ms, default.backoff_min)?,
-            backoff_max: self.time(&settings.backoff_max_ms, default.backoff_max)?,
+            backoff_min,
+            backoff_max,
             start_timeout: self.time(&settings.start_timeout_ms, default.start_timeout)?,
             stop_timeout: self.time(&settings.stop_timeout_ms, default.stop_timeout)?,
         })

@@ -147,9 +147,9 @@ pub struct Plan {
     pub actors: Vec<ActorPlan>,
     /// What is allowed, but may not be meant.
     pub notes: Vec<String>,
+    /// Stands for the subdomains, routes, keys and transforms.
+    pub routing_digest: u64,
     pub(crate) aggregate: Aggregate,
-    /// Stands for all that decides a record's label.
-    pub(crate) routing_digest: u64,
     contract: Arc<Contract>,
     decoders: BTreeMap<&'static str, Arc<dyn Decoder>>,
     /// The routes of each dtype: first for any dataset, and then for each that has a manifest.

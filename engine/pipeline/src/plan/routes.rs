@@ -1,7 +1,8 @@
 //! Linking dataset manifests into a table of routes for each dataset.
 //!
 //! For each of `to` and `key`, the first of these that says it decides: the dataset's route for the
-//! dtype, its route for `*`, and then the same two of the dataset `*`.
+//! dtype, its route for `*`, and then the same two of the dataset `*`. Any `to` of the operator's
+//! comes before one that is built in.
 
 use super::link::Linked;
 use super::{EMIT_DOCUMENTS, Plan, Route};
@@ -58,7 +59,8 @@ impl Config {
     }
 
     pub(super) fn destination(&self, dataset: &str, dtype: &str) -> Option<&Name> {
-        self.layers(dataset, dtype).find_map(|(_, route)| route.to.as_ref())
+        let said = self.layers(dataset, dtype).filter_map(|(_, route)| route.to.as_ref());
+        said.min_by_key(|to| self.sources.is_built_in(to.span()))
     }
 
     /// Checks every route that is written, even one that others hide.

@@ -5,7 +5,7 @@ use super::Route;
 use super::link::{Linked, is_name};
 use super::routes::ANY;
 use crate::config::Config;
-use crate::config::schema::{self, Name, Number};
+use crate::config::schema::{self, Amount, Name, Number};
 use crate::transform::{Binding, Definition, Limits};
 use starplane_codec::Contract;
 use std::collections::BTreeMap;
@@ -62,48 +62,74 @@ impl Config {
         contract: &mut Contract,
         table: &mut [Route],
     ) -> Linked<()> {
-        for (name, (definition, declared_at)) in definitions {
-            let selection = self.selection(dataset, name);
-            if !selection.map_or(declared_at.is_none(), |(_, set)| set.enabled.unwrap_or(true)) {
+        // Those that files declare come last, since they take over from those that are built in.
+        let mut all: Vec<_> = definitions.values().collect();
+        all.sort_by_key(|(_, declared_at)| declared_at.is_some());
+        for (definition, declared_at) in all {
+            let (selected_at, narrowing) = self.selection(dataset, &definition.name).unzip();
+            if !narrowing.as_ref().map_or(declared_at.is_none(), |set| set.enabled.unwrap_or(true))
+            {
                 continue;
             }
-            let at = declared_at.clone().or(selection.map(|it| it.0.span())).unwrap_or_default();
-            let definition = match selection {
-                Some((_, narrowing)) => self.narrow_transform(definition, narrowing)?,
-                None => definition.clone(),
-            };
-            for emitted in definition.adapter.emits() {
-                self.dtype(&Name::new(at.clone(), (*emitted).into()), contract)?;
-            }
+            let at = declared_at.clone().or(selected_at.map(Name::span)).unwrap_or_default();
+            let name = |text: &str| Name::new(at.clone(), text.into());
+            let definition = self.narrow_transform(definition, &narrowing.unwrap_or_default())?;
+            definition
+                .adapter
+                .emits()
+                .iter()
+                .try_for_each(|it| self.dtype(&name(it), contract).map(drop))?;
             for (dtype, paths) in &definition.selectors {
-                let dtype = self.dtype(&Name::new(at.clone(), dtype.clone()), contract)?;
-                let select = |path: &String| {
-                    Ok((
-                        path.clone(),
-                        self.select(&Name::new(at.clone(), path.clone()), dtype, contract)?,
-                    ))
-                };
-                let selectors = paths.iter().map(select).collect::<Linked<_>>()?;
-                let bindings = &mut table[dtype.index()].transforms;
-                bindings.push(Binding::new(&definition, selectors));
-                if bindings.len() > TRANSFORMS_MAX {
-                    let problem =
-                        format!("more than {TRANSFORMS_MAX} transforms would run on one dtype");
-                    return self.refuse(at, problem, "disable some for this dataset");
-                }
+                let dtype = self.dtype(&name(dtype), contract)?;
+                let select =
+                    |path: &String| Ok((path.clone(), self.select(&name(path), dtype, contract)?));
+                let binding =
+                    Binding::new(&definition, paths.iter().map(select).collect::<Linked<_>>()?);
+                self.add_binding(&mut table[dtype.index()].transforms, binding, &at)?;
             }
         }
         Ok(())
     }
 
-    /// What the dataset's manifest says of a transform, or else that of any dataset.
+    /// One adapter reads one field once, since twice would make each document twice.
+    fn add_binding(
+        &self,
+        bindings: &mut Vec<Binding>,
+        new: Binding,
+        at: &Range<usize>,
+    ) -> Linked<()> {
+        for earlier in bindings.iter_mut().filter(|it| it.adapter.id() == new.adapter.id()) {
+            let taken = earlier.selectors.extract_if(.., |it| new.selectors.contains(it)).last();
+            if let Some((path, _)) =
+                taken.filter(|_| !self.catalog.transforms.contains_key(earlier.name()))
+            {
+                let problem =
+                    format!("`{}` and `{}` both read `{path}`", earlier.name(), new.name());
+                return self.refuse(
+                    at.clone(),
+                    problem,
+                    "disable one for this dataset, or narrow its `selectors`",
+                );
+            }
+        }
+        bindings.retain(|binding| !binding.selectors.is_empty());
+        bindings.push(new);
+        if bindings.len() > TRANSFORMS_MAX {
+            let problem = format!("more than {TRANSFORMS_MAX} transforms would run on one dtype");
+            return self.refuse(at.clone(), problem, "disable some for this dataset");
+        }
+        Ok(())
+    }
+
+    /// What the dataset's manifest says of a transform, over what that of any dataset does.
     pub(super) fn selection(
         &self,
         dataset: &str,
         name: &str,
-    ) -> Option<(&Name, &schema::Transform)> {
-        let mut manifests = [dataset, ANY].into_iter().filter_map(|it| self.node.datasets.get(it));
-        manifests.find_map(|manifest| manifest.transforms.get_key_value(name))
+    ) -> Option<(&Name, schema::Transform)> {
+        let manifests = [dataset, ANY].into_iter().filter_map(|it| self.node.datasets.get(it));
+        let said = manifests.filter_map(|manifest| manifest.transforms.get_key_value(name));
+        said.map(|(name, set)| (name, set.clone())).reduce(|own, any| (own.0, own.1.over(any.1)))
     }
 
     fn narrow_transform(&self, whole: &Definition, set: &schema::Transform) -> Linked<Definition> {
@@ -120,7 +146,8 @@ impl Config {
             dtypes.contains(&&**dtype) && !own.is_empty()
         });
         let lower = |setting: &Number, declared: usize| match setting {
-            Some(it) if it.get_ref().0.is_some_and(|limit| limit > declared as u64) => {
+            Some(it) if matches!(*it.get_ref(), Amount::Plain(limit) | Amount::Size(limit) if limit > declared as u64) =>
+            {
                 let problem = format!("would widen `{}`, which declares {declared}", whole.name);
                 self.refuse(
                     it.span(),

@@ -151,7 +151,7 @@ impl Definition {
 pub struct Binding {
     name: String,
     pub(crate) adapter: Arc<dyn Adapter>,
-    selectors: Vec<(String, Selector)>,
+    pub(crate) selectors: Vec<(String, Selector)>,
     limits: Limits,
     digest: String,
 }

@@ -5,7 +5,7 @@ use super::reading::Found;
 use super::{Flight, ReadAhead, Shared};
 use crate::identity::Subject;
 use crate::index::{Entry, Index, Place};
-use crate::outcome::{Glance, Ruling, at_a_glance, judge};
+use crate::outcome::{Glance, Ruling, at_a_glance, judge, says_the_same};
 use crate::sealed::Stored;
 use crate::{Batch, Content, Error, Kind, Label, Name, Outcome, Quarantined, Record, quarantine};
 use starplane_codec::{Refusal, json};
@@ -14,6 +14,10 @@ use starplane_runtime::oneshot;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+/// How far back through explicit updates a resend is looked for. All commits wait for that.
+const HISTORY_MAX: usize = 1024;
+const HISTORY_BYTES_MAX: usize = 64 << 20;
 
 pub(super) enum Message {
     Decide(Arc<Flight>),
@@ -116,7 +120,7 @@ impl Shard {
         for (position, place) in
             unsure_of(self.ledger.index(), offered.name, &offered.label).collect::<Vec<_>>()
         {
-            let (stored, mut before) = self.load(place, &flight.batch, remaining).await?;
+            let (stored, before) = self.load(place, &flight.batch, remaining).await?;
             if stored.id() != offered.id() {
                 continue;
             }
@@ -124,15 +128,11 @@ impl Shard {
                 decision = (Ruling::DENY, None);
                 break;
             }
-            let (mut earlier, mut explicit) =
-                (Vec::new(), stored.label.explicit && !offered.label.explicit);
-            while let Some(place) = before.filter(|_| explicit) {
-                let (record, next) = self.load(place, &flight.batch, remaining).await?;
-                (before, explicit) = (next, record.label.explicit);
-                earlier.push(record);
-            }
+            let was_replaced = stored.label.explicit
+                && !offered.label.explicit
+                && self.was_replaced(&offered, before, &flight.batch).await?;
             decision = (
-                judge(&offered, &stored, &earlier, &mut |record| self.meaning(record)),
+                judge(&offered, &stored, was_replaced, &mut |it| self.meaning(it)),
                 Some(position),
             );
             substitute =
@@ -143,6 +143,28 @@ impl Shard {
         }
         let label = substitute.as_ref().map_or(offered.label, |record| record.label);
         Ok(self.carry_out(decision, ordinal, offered.name, &label, substitute))
+    }
+
+    /// Whether an offer says the same as a record that explicit updates replaced, from the one at
+    /// `before` back.
+    async fn was_replaced(
+        &mut self,
+        offered: &Record,
+        mut before: Option<Place>,
+        batch: &Batch,
+    ) -> Result<bool, Error> {
+        let (mut records, mut bytes) = (0, 0);
+        while let Some(place) =
+            before.filter(|_| records < HISTORY_MAX && bytes < HISTORY_BYTES_MAX)
+        {
+            let (record, next) = self.load(place, batch, &[]).await?;
+            if says_the_same(offered, &record, &mut |it| self.meaning(it)) {
+                return Ok(true);
+            }
+            (records, bytes) = (records + 1, bytes + record.body.len());
+            before = next.filter(|_| record.label.explicit);
+        }
+        Ok(false)
     }
 
     /// Many small offers may meet one large record, which is read through only once for all of
