@@ -7,19 +7,30 @@ use starplane_pipeline::workflow::{Body, Effects, Event, Rejection, Workflow};
 /// Counts each key's records, and notes the earliest and latest `date_updated` among its documents.
 pub struct Activity;
 
-/// One key's activity. A checkpoint repeats these names for every key, so they are short there.
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// One key's activity. It is saved without these names, since there may be a million of it.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(from = "Saved", into = "Saved")]
 pub struct Seen {
     /// Each stored version counts.
-    #[serde(rename = "n")]
     documents: u64,
-    #[serde(rename = "d")]
     deletions: u64,
-    #[serde(rename = "m")]
     messages: u64,
     /// The first and the last, in seconds since the Unix epoch. They mean nothing without documents.
-    #[serde(rename = "t")]
     span: (i64, i64),
+}
+
+type Saved = (u64, u64, u64, i64, i64);
+
+impl From<Saved> for Seen {
+    fn from((documents, deletions, messages, first, last): Saved) -> Self {
+        Self { documents, deletions, messages, span: (first, last) }
+    }
+}
+
+impl From<Seen> for Saved {
+    fn from(Seen { documents, deletions, messages, span }: Seen) -> Self {
+        (documents, deletions, messages, span.0, span.1)
+    }
 }
 
 impl Workflow for Activity {

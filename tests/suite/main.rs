@@ -1,10 +1,17 @@
-//! Tests of the real binary, and of the product against other people's cases.
+//! Tests of the real binary, of the library, and of the product against other people's cases.
 
 mod conformance;
 mod durability;
 mod formats;
+mod gservers;
+mod http;
 mod ingest;
 mod inputs;
 mod mutation;
+mod operating;
+mod plans;
+mod resources;
 mod support;
+mod transforms;
 mod url_samples;
+mod workflows;

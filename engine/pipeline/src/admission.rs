@@ -59,12 +59,13 @@ impl Admission {
         if terms.all_or_none && !taken.rejected.is_empty() {
             let kinds: Vec<_> = taken.batch.labels().map(|(label, _)| label.kind).collect();
             taken.batch.retain(|ordinal| kinds[ordinal] == Kind::Quarantined);
+            taken.loads.clear();
             (0..)
                 .zip(&mut taken.rejected)
                 .for_each(|(position, it)| it.refused.position = position);
         }
         let (lanes, mut loads, mut overload) =
-            (&gateway.shared.lanes, loads_of(&taken.batch), None);
+            (&gateway.shared.lanes, std::mem::take(&mut taken.loads), None);
         for &(actor, load) in &loads {
             if let Entry::Vacant(first) = self.refusals.entry(actor) {
                 let Err(refusal) = gateway.make_room(actor, terms.waits).await else { continue };
@@ -121,7 +122,7 @@ impl Gateway {
 }
 
 /// What a batch has for each actor that it has anything for.
-fn loads_of(batch: &Batch) -> Vec<(usize, Load)> {
+pub(crate) fn loads_of(batch: &Batch) -> Vec<(usize, Load)> {
     let mut loads = Vec::<(usize, Load)>::new();
     for (label, bytes) in batch.labels() {
         let Some(actor) = tagged(label.route()) else { continue };

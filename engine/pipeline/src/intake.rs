@@ -1,8 +1,9 @@
 //! Intake, which is the service `validation`: checking a chunk, and making a batch of it. Any of its
 //! workers may do this for any source.
 
+use crate::admission::loads_of;
 use crate::decoder::Records;
-use crate::shard::Shared;
+use crate::shard::{Load, Shared};
 use crate::{Answer, Refused, Terms};
 use futures_lite::FutureExt;
 use starplane_codec::{Checked, Chunk, Validator};
@@ -30,6 +31,8 @@ pub(crate) struct Work {
 
 pub(crate) struct Taken {
     pub batch: Batch,
+    /// What it has for each actor.
+    pub loads: Vec<(usize, Load)>,
     pub rejected: Vec<Rejected>,
     pub permits: Arc<[Permit]>,
     pub rest: Option<Work>,
@@ -129,6 +132,7 @@ fn take_in(
     batch.guard = terms.guard.clone();
     permits.iter().for_each(|permit| permit.grow(decoded_bytes + batch.overhead_bytes()));
     Taken {
+        loads: loads_of(&batch),
         batch,
         rejected,
         permits: permits.clone(),

@@ -56,6 +56,19 @@ pub struct Routing {
     pub hint: bool,
 }
 
+/// What a document's key shard most needs of it. It is worked out while the document is in the
+/// cache, so that the shard need not fetch it again.
+#[derive(Clone, Copy, Debug)]
+pub struct Brief {
+    /// Its key, as [`Store::key_digest`](crate::Store::key_digest) gives it.
+    pub key: u128,
+    /// Its `date_updated`, in seconds since the Unix epoch.
+    pub updated: i64,
+    /// Its [`Routing::hint`].
+    pub hint: bool,
+    pub(crate) dtype: Dtype,
+}
+
 impl Routing {
     /// How many routes a label can tell apart.
     pub const ROUTES: usize = (1 << u16::BITS) / Slot::COUNT;
@@ -67,7 +80,7 @@ pub(crate) struct Offer {
     /// In `bytes`, or past their end, in `made`.
     pub body: Span,
     pub origin: Origin,
-    /// A position in `parsed`.
+    /// A position in `briefs` and `found`.
     pub parsed: Option<u32>,
 }
 
@@ -80,7 +93,8 @@ pub struct Batch {
     /// Apart from `offers`, since every shard reads all of them to find its own.
     pub(crate) names: Vec<Name>,
     pub(crate) offers: Vec<Offer>,
-    pub(crate) parsed: Vec<(Dtype, bool, Found)>,
+    pub(crate) briefs: Vec<Brief>,
+    pub(crate) found: Vec<Found>,
     pub(crate) files: Vec<Arc<str>>,
     /// An offer that this denies has the outcome [`Denied`](crate::Outcome::Denied).
     pub guard: Option<Guard>,
@@ -94,7 +108,9 @@ impl Batch {
     pub fn overhead_bytes(&self) -> usize {
         /// Its offer, verdict, placement and outcome, and its shard's note of it.
         const PER_RECORD: usize = 320;
-        let tables = self.offers.len() * PER_RECORD + size_of_val(&self.parsed[..]);
+        let tables = self.offers.len() * PER_RECORD
+            + size_of_val(&self.briefs[..])
+            + size_of_val(&self.found[..]);
         // A large frame is encoded in a buffer of its own.
         let frame = Some(self.bytes.len()).filter(|&bytes| bytes > BlockBuffer::KEPT_BYTES_MAX);
         tables + self.made.len() * 3 / 2 + frame.unwrap_or(0)
@@ -160,10 +176,13 @@ pub struct BatchBuilder<'a> {
 }
 
 impl BatchBuilder<'_> {
-    /// Makes room for this many records.
+    /// Makes room for this many more records, like those that it has.
     pub fn reserve(&mut self, records: usize) {
         self.batch.names.reserve(records);
         self.batch.offers.reserve(records);
+        let kept = records * self.batch.briefs.len() / self.batch.offers.len().max(1);
+        self.batch.briefs.reserve(kept);
+        self.batch.found.reserve(kept);
     }
 
     /// Offers a document. It is copied only if it is not a slice of the batch's buffer.
@@ -196,13 +215,20 @@ impl BatchBuilder<'_> {
             dtype: document.span(Selector::DTYPE),
             key: routing.key,
         };
-        let key_slot = key_slot(&json::decode_bytes(fields.key.of(document.json)))
-            + u16::from(routing.route) * Slot::COUNT as u16;
+        let key = json::decode_bytes(fields.key.of(document.json));
+        let key_slot = key_slot(&key) + u16::from(routing.route) * Slot::COUNT as u16;
         let (restricted, explicit) = (routing.restricted, intent == Intent::Replace);
         let label = Label { kind, restricted, explicit, key_slot, cause, digest, fields };
         let parsed = routing.keep_fields.then(|| {
-            self.batch.parsed.push((document.dtype, routing.hint, *document.found));
-            self.batch.parsed.len() as u32 - 1
+            let (key, updated) = (self.identity.key_digest(&key), document.updated());
+            self.batch.briefs.push(Brief {
+                key,
+                updated,
+                hint: routing.hint,
+                dtype: document.dtype,
+            });
+            self.batch.found.push(*document.found);
+            self.batch.found.len() as u32 - 1
         });
         let body = match self.batch.bytes.element_offset(&document.json[0]) {
             Some(start) => Span::new(start, start + document.json.len()),

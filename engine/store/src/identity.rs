@@ -9,6 +9,7 @@ use crate::{Error, Name};
 use polyval::Polyval;
 use polyval::universal_hash::UniversalHash;
 use siphasher::sip::SipHasher13;
+use siphasher::sip128;
 
 const FILE: &str = "identity";
 /// This crate's own tests keep five bits of each hash, so that names collide all the time.
@@ -41,6 +42,7 @@ pub(crate) struct Identity {
     /// Tells this store's files from another's.
     pub store: u64,
     names: SipHasher13,
+    keys: sip128::SipHasher13,
     digests: Polyval,
 }
 
@@ -74,6 +76,7 @@ impl Identity {
         Ok(Self {
             store: secrets.store,
             names: SipHasher13::new_with_key(&secrets.name_key),
+            keys: sip128::SipHasher13::new_with_key(&secrets.name_key),
             digests: Polyval::new(&secrets.digest_key.into()),
         })
     }
@@ -81,6 +84,12 @@ impl Identity {
     #[inline]
     pub fn name(&self, id: &[u8]) -> Name {
         Name::of_hash(self.names.hash(id) & NAME_MASK)
+    }
+
+    /// Keys are short, and for those SipHash is the faster.
+    #[inline]
+    pub fn key_digest(&self, key: &[u8]) -> u128 {
+        self.keys.hash(key).as_u128()
     }
 
     /// POLYVAL (RFC 8452) over the bytes, zeros, and then their length, subject and `salt`. Without

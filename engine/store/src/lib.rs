@@ -45,7 +45,7 @@ mod tests;
 mod verify;
 mod writer;
 
-pub use batch::{Batch, BatchBuilder, Guard, Intent, Origin, Routing};
+pub use batch::{Batch, BatchBuilder, Brief, Guard, Intent, Origin, Routing};
 pub use disk::{Access, Disk, File, HostDisk};
 pub use error::{Damage, Error};
 pub use log::{Frame, Logged};

@@ -44,15 +44,14 @@ pub(crate) struct Picker {
 
 impl Picker {
     /// Placeholders get no work, since which mention makes them may change.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pick(&self, logged: &Logged) -> Option<Pick> {
-        let labelled = match logged.label.kind {
-            Kind::Sent | Kind::Derived | Kind::Message => logged.address,
-            // It has the label of what it deletes.
-            Kind::Tombstone => logged.replaces?,
+        match logged.label.kind {
+            Kind::Sent | Kind::Derived | Kind::Message => {}
+            Kind::Tombstone if logged.replaces.is_some() => {}
             _ => return None,
-        };
-        if labelled.get() < self.routes_since {
+        }
+        if self.is_outdated(logged) {
             return Some(Pick { actor: self.actor_today(logged)?, slot: None });
         }
         // A new version with nothing to transform may still have to retract something.
@@ -63,6 +62,15 @@ impl Picker {
         Some(Pick { actor, slot: Some(logged.label.key_slot()) })
     }
 
+    /// Whether a record was labelled under other routes. A tombstone has the label of what it
+    /// deletes.
+    #[inline]
+    pub(super) fn is_outdated(&self, logged: &Logged) -> bool {
+        let deleted = logged.replaces.filter(|_| logged.label.kind == Kind::Tombstone);
+        deleted.unwrap_or(logged.address).get() < self.routes_since
+    }
+
+    #[cold]
     fn actor_today(&self, logged: &Logged) -> Option<usize> {
         if logged.label.kind == Kind::Message {
             let to = json::find(json::find(logged.body, Message::PATH)?, "to")?;

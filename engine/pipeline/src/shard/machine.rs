@@ -52,7 +52,8 @@ impl Machine {
         let (saved, mut slice) = (store.load_state(self.key.clone()).await?, Slice::default());
         self.saved_at = u64::MAX;
         for (offset, SavedSlot { resume, position, bytes }) in saved.into_iter().enumerate() {
-            let is_read = position > 0 && self.table.decode(self.first_slot + offset, &bytes);
+            let is_read =
+                position > 0 && self.table.decode(self.first_slot + offset, &bytes).is_some();
             self.positions[offset] = if is_read { position } else { 0 };
             self.saved_at = self.saved_at.min(if is_read { resume } else { 0 });
             self.saved_bytes += bytes.len() as u64;

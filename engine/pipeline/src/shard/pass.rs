@@ -17,6 +17,8 @@ use std::time::Duration;
 /// How much of one actor's output may be on its way to the disk.
 const IN_FLIGHT_BYTES_MAX: usize = 20 << 20;
 const IN_FLIGHT_BATCHES_MAX: usize = 256;
+/// How many records' states are fetched at once.
+const WARM_RECORDS: usize = 64;
 /// A record that has waited this long may have been deleted meanwhile.
 const STALE: Duration = Duration::from_secs(1);
 
@@ -124,6 +126,9 @@ impl Pass {
         let replaced = |it: Logged| it.replaces.filter(|_| Worker::needs_previous(&it, want(&it)));
         let mut earlier = shared.store.read_ahead();
         for (position, logged) in records(0).enumerate() {
+            if position % WARM_RECORDS == 0 && delivery.committed.is_some() {
+                self.worker.warm(records(position).take(WARM_RECORDS));
+            }
             let upcoming = || records(position).filter_map(replaced);
             let previous = match replaced(logged) {
                 Some(address) => Some(earlier.get(address, upcoming).await.map_err(lost)?),

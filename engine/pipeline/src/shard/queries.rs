@@ -54,7 +54,9 @@ impl Queries {
             let (slot, actor) =
                 (Slot::of_key(key.as_bytes()), &pass.shared.plan.actors[pass.place.actor]);
             let states = pass.worker.machines.iter().filter_map(|machine| {
-                let (state, restricted) = machine.table.describe(slot.index(), &key)?;
+                let (state, restricted) = machine
+                    .table
+                    .describe(slot.index(), pass.shared.store.key_digest(key.as_bytes()))?;
                 let (subdomain, workflow) = (actor.id.clone(), machine.workflow.name.into());
                 Some(KeyState { subdomain, workflow, key: key.clone(), state, restricted })
             });

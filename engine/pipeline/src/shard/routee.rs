@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How much log a crash, or a stop, may leave to be read again.
-const CHECKPOINT_BYTES: u64 = 256 << 20;
+const CHECKPOINT_BYTES: u64 = 2 << 30;
 const CHECKPOINT_AT_STOP_BYTES: u64 = 4 << 20;
 /// While frames keep coming, what is made of them leaves this often.
 const FLUSH_EVERY: Duration = Duration::from_millis(2);

@@ -11,7 +11,7 @@ use crate::workflow::{Body, Effects, Event, Message, Setback, Setting};
 use starplane_codec::{Document, Limits, Validator, json, quote};
 use starplane_runtime::Slot;
 use starplane_runtime::supervision::{Fault, Reason};
-use starplane_store::{Kind, Logged, Record};
+use starplane_store::{Kind, Label, Logged, Record};
 use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -60,6 +60,15 @@ impl Worker {
         want != Want::Nothing || logged.label.kind == Kind::Tombstone
     }
 
+    /// Prepares for some fresh records.
+    #[inline]
+    pub fn warm<'a>(&self, records: impl Iterator<Item = Logged<'a>>) {
+        let keys = records.filter_map(|it| Some((it.label.key_slot().index(), it.brief?.key)));
+        let keys: Vec<_> = keys.collect();
+        self.machines.iter().for_each(|machine| machine.table.warm(&keys));
+    }
+
+    /// A fresh record with a brief is not read at all, unless a workflow or transform does so.
     #[inline]
     pub fn handle(
         &mut self,
@@ -70,34 +79,33 @@ impl Worker {
     ) -> Result<(), Fault> {
         let (Self { machines, output, validator }, plan) = (self, scene.setting.plan);
         let previous = previous.filter(|it| matches!(it.label.kind, Kind::Sent | Kind::Derived));
-        let (kind, slot) =
-            (logged.label.kind, scene.shared.picker.pick(logged).and_then(|it| it.slot));
+        let (Label { kind, restricted, .. }, brief) = (*logged.label, logged.brief);
         let source = match (logged.document, previous) {
             (Some(fresh), _) => fresh,
             (None, None) if kind == Kind::Tombstone => return Ok(()),
             (None, Some(deleted)) if kind == Kind::Tombstone => reread(validator, &deleted.body),
             (None, _) => reread(validator, logged.body),
         };
-        let route = plan.route(&source);
-        let key = match slot {
-            None if kind != Kind::Message => json::decode(route.key(&source).of(source.json)),
-            _ => logged.key(),
+        let (key, slot, restricted) = match scene.shared.picker.is_outdated(logged) {
+            true if kind != Kind::Message => {
+                let route = plan.route(&source);
+                let key = route.key(&source).of(source.json);
+                (key, Slot::of_key(&json::decode_bytes(key)), restricted || route.restricted)
+            }
+            _ => (logged.key(), logged.label.key_slot(), restricted),
         };
-        let slot = slot.unwrap_or_else(|| Slot::of_key(key.as_bytes()));
         if slot.shard(scene.place.shards) != scene.place.shard {
             return Ok(());
         }
-        let restricted = logged.label.restricted || route.restricted && kind != Kind::Message;
         let step = Step { scene, logged, want, restricted };
         if !machines.is_empty() {
-            step.run_workflows(machines, output, source, &key, slot)?;
+            step.run_workflows(machines, output, source, key, slot)?;
         }
         let first = output.drafts.len();
-        let has_work = || {
-            if logged.document.is_some() { logged.hint } else { route.has_transform_work(&source) }
-        };
+        let has_work =
+            || brief.map_or_else(|| plan.route(&source).has_transform_work(&source), |it| it.hint);
         if want == Want::Everything && kind.is_document() && has_work() {
-            step.run_transforms(route, source, output);
+            step.run_transforms(plan.route(&source), source, output);
         }
         if let Some(previous) = previous.filter(|_| want != Want::Nothing) {
             step.retract(previous, first, validator, output);
@@ -126,7 +134,7 @@ impl Step<'_> {
         machines: &mut [Machine],
         output: &mut Output,
         source: Document,
-        key: &str,
+        key: &[u8],
         slot: Slot,
     ) -> Result<(), Fault> {
         let (Logged { address, label, .. }, message) = (*self.logged, self.message(source));
@@ -136,8 +144,14 @@ impl Step<'_> {
             (None, Kind::Tombstone) => (Body::Deletion(source), address.get()),
             (None, _) => (Body::Document(source), label.cause().unwrap_or(address).get()),
         };
-        let event =
-            Event { key, trace, body, source, address: address.get(), restricted: self.restricted };
+        let (digest, time) = match self.logged.brief {
+            Some(brief) => (brief.key, brief.updated),
+            None => {
+                (self.scene.shared.store.key_digest(&json::decode_bytes(key)), source.updated())
+            }
+        };
+        let (key, address, restricted) = ((key, digest), address.get(), self.restricted);
+        let event = Event { trace, body, source, key, time, address, restricted };
         for machine in machines {
             if (message.is_some() || machine.workflow.takes(dtype))
                 && machine.advance(slot, event.address)

@@ -15,7 +15,8 @@ pub(crate) use table::{Setback, StateLimits, Table};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use starplane_codec::Document;
+use starplane_codec::{Document, json};
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -60,28 +61,34 @@ pub type Rejection = Box<dyn std::error::Error + Send + Sync>;
 
 /// Something that has happened to a key.
 pub struct Event<'a> {
-    /// The key.
-    pub key: &'a str,
     /// The log address of the record that set this off. A message carries it on.
     pub trace: u64,
     /// What happened.
     pub body: Body<'a>,
     /// The document, or for a message the envelope that it came in.
     pub(crate) source: Document<'a>,
+    /// The JSON token of its key, and the key's digest.
+    pub(crate) key: (&'a [u8], u128),
+    pub(crate) time: i64,
     pub(crate) address: u64,
     pub(crate) restricted: bool,
 }
 
 impl Event<'_> {
+    /// The key.
+    pub fn key(&self) -> Cow<'_, str> {
+        json::decode(self.key.0)
+    }
+
     /// The dataset that it belongs to.
-    pub fn dataset(&self) -> std::borrow::Cow<'_, str> {
+    pub fn dataset(&self) -> Cow<'_, str> {
         self.source.dataset()
     }
 
     /// The `date_updated` of the document that set this off, in seconds since the Unix epoch.
     #[inline]
     pub fn time(&self) -> i64 {
-        self.source.updated()
+        self.time
     }
 }
 

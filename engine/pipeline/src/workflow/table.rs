@@ -1,24 +1,17 @@
 //! One workflow's state on one shard.
 //!
 //! Each slot is bounded by itself, and forgets the keys that were touched longest ago. So what is
-//! remembered does not depend on the number of shards.
+//! remembered does not depend on the number of shards. A key is known by its keyed digest, which
+//! takes the same room however long the key is.
 
 use super::{Effects, Event, Workflow};
-use compact_str::CompactString;
-use hashbrown::HashMap;
-use hashbrown::hash_map::EntryRef;
-use serde::{Deserialize, Serialize};
+use hashbrown::HashTable;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use starplane_runtime::Slot;
 use starplane_runtime::supervision::panic_text;
-use std::borrow::Cow;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-
-/// A longer key is remembered by its digest.
-const KEY_BYTES_MAX: usize = 512;
 
 /// How much one workflow of one subdomain may remember.
 #[derive(Clone, Copy, Debug)]
@@ -50,37 +43,86 @@ pub(crate) trait Table: Send {
         effects: &mut Effects,
         is_careful: bool,
     ) -> Result<bool, Setback>;
+    /// Starts to bring some keys' states into the cache. In this tight loop, the CPU waits for many
+    /// of them at once.
+    fn warm(&self, keys: &[(usize, u128)]);
     /// A key's state, and whether it is restricted.
-    fn describe(&self, slot: usize, key: &str) -> Option<(Value, bool)>;
+    fn describe(&self, slot: usize, key: u128) -> Option<(Value, bool)>;
     fn encode(&self, slot: usize) -> Result<Vec<u8>, rmp_serde::encode::Error>;
     /// Replaces a slot's state with what [`Table::encode`] gave, if that can be read.
-    fn decode(&mut self, slot: usize, bytes: &[u8]) -> bool;
+    fn decode(&mut self, slot: usize, bytes: &[u8]) -> Option<()>;
     /// How many keys it has, and how many it has forgotten.
     fn census(&self) -> (u64, u64);
 }
 
-#[derive(Default, Serialize, Deserialize)]
 struct Entry<S> {
-    #[serde(rename = "s")]
+    key: [u64; 2],
+    /// The address of its last event, and in the lowest bit whether it is restricted.
+    mark: u64,
     state: S,
-    /// The address of its last event.
-    #[serde(rename = "t")]
-    touched: u64,
-    #[serde(rename = "r")]
-    restricted: bool,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Keys<S> {
-    entries: HashMap<CompactString, Entry<S>>,
+impl<S> Entry<S> {
+    #[inline]
+    fn hash(&self) -> u64 {
+        self.key[0]
+    }
+
+    #[inline]
+    fn is_restricted(&self) -> bool {
+        self.mark & 1 == 1
+    }
+}
+
+#[inline]
+fn halves(key: u128) -> [u64; 2] {
+    [key as u64, (key >> 64) as u64]
+}
+
+struct Keys<W: Workflow> {
+    entries: HashTable<Entry<W::State>>,
     bytes: usize,
     evicted: u64,
+}
+
+impl<W: Workflow> Keys<W> {
+    fn new() -> Self {
+        Self { entries: HashTable::new(), bytes: 0, evicted: 0 }
+    }
+
+    /// The table is between a half and seven eighths full.
+    #[inline]
+    fn weight(state: &W::State) -> usize {
+        size_of::<Entry<W::State>>() * 3 / 2 + W::weight(state)
+    }
+
+    fn insert(&mut self, entry: Entry<W::State>) {
+        self.bytes += Self::weight(&entry.state);
+        self.entries.insert_unique(entry.hash(), entry, Entry::hash);
+    }
+
+    /// Forgets an eighth more than it must, so that this is rare.
+    #[cold]
+    fn evict(&mut self, StateLimits { keys_max, bytes_max }: StateLimits) {
+        let mut aged: Vec<_> =
+            self.entries.iter().map(|it| (it.mark, Self::weight(&it.state))).collect();
+        aged.sort_unstable();
+        let mut last = 0;
+        for (left, &(mark, weight)) in (1..=aged.len()).rev().zip(&aged) {
+            if left <= keys_max - keys_max / 8 && self.bytes <= bytes_max - bytes_max / 8 {
+                break;
+            }
+            (last, self.bytes, self.evicted) =
+                (mark, self.bytes.saturating_sub(weight), self.evicted + 1);
+        }
+        self.entries.retain(|entry| entry.mark > last);
+    }
 }
 
 struct Typed<W: Workflow> {
     workflow: Arc<W>,
     first: usize,
-    slots: Vec<Keys<W::State>>,
+    slots: Vec<Keys<W>>,
     /// For one slot.
     limits: StateLimits,
 }
@@ -97,44 +139,9 @@ pub(super) fn new<W: Workflow>(
     Box::new(Typed {
         workflow,
         first: slots.start,
-        slots: slots.map(|_| Keys::default()).collect(),
+        slots: slots.map(|_| Keys::new()).collect(),
         limits,
     })
-}
-
-#[inline]
-fn bounded(key: &str) -> Cow<'_, str> {
-    match key.len() {
-        ..=KEY_BYTES_MAX => key.into(),
-        _ => format!("\0{}", faster_hex::hex_string(&Sha256::digest(key))).into(),
-    }
-}
-
-impl<W: Workflow> Typed<W> {
-    #[inline]
-    fn weight(key: &str, state: &W::State) -> usize {
-        64 + key.len() + size_of::<W::State>() + W::weight(state)
-    }
-
-    /// Forgets an eighth more than it must, so that this is rare.
-    #[cold]
-    fn evict(keys: &mut Keys<W::State>, StateLimits { keys_max, bytes_max }: StateLimits) {
-        let aged = keys
-            .entries
-            .iter()
-            .map(|(key, entry)| (entry.touched, Self::weight(key, &entry.state)));
-        let mut aged: Vec<_> = aged.collect();
-        aged.sort_unstable();
-        let mut last = 0;
-        for (left, &(touched, weight)) in (1..=aged.len()).rev().zip(&aged) {
-            if left <= keys_max - keys_max / 8 && keys.bytes <= bytes_max - bytes_max / 8 {
-                break;
-            }
-            (last, keys.bytes, keys.evicted) =
-                (touched, keys.bytes.saturating_sub(weight), keys.evicted + 1);
-        }
-        keys.entries.retain(|_, entry| entry.touched > last);
-    }
 }
 
 impl<W: Workflow> Table for Typed<W> {
@@ -145,55 +152,84 @@ impl<W: Workflow> Table for Typed<W> {
         effects: &mut Effects,
         is_careful: bool,
     ) -> Result<bool, Setback> {
-        let (keys, key) = (&mut self.slots[slot - self.first], bounded(event.key));
+        let (keys, key) = (&mut self.slots[slot - self.first], halves(event.key.1));
         let mut attempt = |state: &mut W::State| match catch_unwind(AssertUnwindSafe(|| {
             self.workflow.handle(state, event, effects)
         })) {
             Ok(result) => result.map_err(|rejection| Setback::Rejected(rejection.to_string())),
             Err(panic) => Err(Setback::Crashed(panic_text(&*panic).into())),
         };
-        let (entry, result) = match keys.entries.entry_ref(&*key) {
-            EntryRef::Vacant(vacant) => {
-                let mut entry = Entry::default();
-                attempt(&mut entry.state)?;
-                if size_of::<W::State>() == 0 {
-                    return Ok(event.restricted);
+        let mark = event.address << 1 | u64::from(event.restricted);
+        let result = match keys.entries.find_mut(key[0], |entry| entry.key == key) {
+            None => {
+                let mut state = W::State::default();
+                attempt(&mut state)?;
+                if size_of::<W::State>() > 0 {
+                    keys.insert(Entry { key, mark, state });
                 }
-                (vacant.insert_with_key(CompactString::new(&key), entry), Ok(()))
+                Ok(event.restricted)
             }
-            EntryRef::Occupied(occupied) => {
-                let entry = occupied.into_mut();
+            Some(entry) => {
                 let (before, weight) =
-                    (is_careful.then(|| entry.state.clone()), Self::weight(&key, &entry.state));
+                    (is_careful.then(|| entry.state.clone()), W::weight(&entry.state));
                 let result = attempt(&mut entry.state);
                 if let Err(crash @ Setback::Crashed(_)) = result {
                     before.into_iter().for_each(|before| entry.state = before);
                     return Err(crash);
                 }
-                keys.bytes = keys.bytes.saturating_sub(weight);
-                (entry, result)
+                entry.mark = mark | entry.mark & 1;
+                keys.bytes = (keys.bytes + W::weight(&entry.state)).saturating_sub(weight);
+                result.map(|()| entry.is_restricted())
             }
         };
-        (entry.touched, entry.restricted) = (event.address, entry.restricted || event.restricted);
-        keys.bytes += Self::weight(&key, &entry.state);
-        let restricted = entry.restricted;
         if keys.entries.len() > self.limits.keys_max || keys.bytes > self.limits.bytes_max {
-            Self::evict(keys, self.limits);
+            keys.evict(self.limits);
         }
-        result.map(|()| restricted)
+        result
     }
 
-    fn describe(&self, slot: usize, key: &str) -> Option<(Value, bool)> {
-        let entry = self.slots[slot - self.first].entries.get(&*bounded(key))?;
-        Some((W::describe(&entry.state), entry.restricted))
+    fn warm(&self, keys: &[(usize, u128)]) {
+        let find = |&(slot, key): &(usize, u128)| {
+            self.slots[slot - self.first].entries.find(key as u64, |_| true)
+        };
+        std::hint::black_box(
+            keys.iter().filter_map(find).fold(0, |any, entry| any ^ entry.mark ^ entry.key[0]),
+        );
     }
 
+    fn describe(&self, slot: usize, key: u128) -> Option<(Value, bool)> {
+        let entry =
+            self.slots[slot - self.first].entries.find(key as u64, |it| it.key == halves(key))?;
+        Some((W::describe(&entry.state), entry.is_restricted()))
+    }
+
+    /// The counts of its keys and of those forgotten, and then each key, mark and state. Numbers
+    /// are little-endian, and a state is MessagePack.
     fn encode(&self, slot: usize) -> Result<Vec<u8>, rmp_serde::encode::Error> {
-        rmp_serde::to_vec_named(&self.slots[slot - self.first])
+        let Keys { entries, evicted, .. } = &self.slots[slot - self.first];
+        let mut bytes = Vec::with_capacity(16 + entries.len() * size_of::<Entry<W::State>>());
+        bytes.extend_from_slice(
+            [entries.len() as u64, *evicted].map(u64::to_le_bytes).as_flattened(),
+        );
+        for Entry { key, mark, state } in entries {
+            bytes.extend_from_slice([key[0], key[1], *mark].map(u64::to_le_bytes).as_flattened());
+            rmp_serde::encode::write_named(&mut bytes, state)?;
+        }
+        Ok(bytes)
     }
 
-    fn decode(&mut self, slot: usize, bytes: &[u8]) -> bool {
-        rmp_serde::from_slice(bytes).map(|keys| self.slots[slot - self.first] = keys).is_ok()
+    fn decode(&mut self, slot: usize, mut bytes: &[u8]) -> Option<()> {
+        let word =
+            |bytes: &mut &[u8]| Some(u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?));
+        let (count, evicted) = (word(&mut bytes)? as usize, word(&mut bytes)?);
+        let mut keys =
+            Keys { entries: HashTable::with_capacity(count.min(bytes.len())), bytes: 0, evicted };
+        for _ in 0..count {
+            let (key, mark) = ([word(&mut bytes)?, word(&mut bytes)?], word(&mut bytes)?);
+            keys.insert(Entry { key, mark, state: rmp_serde::from_read(&mut bytes).ok()? });
+        }
+        self.slots[slot - self.first] = keys;
+        Some(())
     }
 
     fn census(&self) -> (u64, u64) {

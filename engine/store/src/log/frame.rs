@@ -11,7 +11,7 @@ use crate::directory::Handle;
 use crate::disk::BLOCK;
 use crate::record::{self, Header, OVERHEAD};
 use crate::sealed::{Sealed, is_blank};
-use crate::{Address, Batch, Error, Label, Name, Origin, Record};
+use crate::{Address, Batch, Brief, Error, Label, Name, Origin, Record};
 use bytes::Bytes;
 use starplane_codec::{Document, Span};
 use std::sync::Arc;
@@ -69,7 +69,6 @@ pub struct Frame {
     pub start: u64,
     /// The address of the next frame.
     pub end: u64,
-    pub(crate) is_fresh: bool,
     pub(crate) batch: Arc<Batch>,
     pub(crate) placements: Vec<Placement>,
 }
@@ -89,8 +88,8 @@ pub struct Logged<'a> {
     pub body: &'a [u8],
     /// What the validator found, if that was kept and the frame has not left memory since.
     pub document: Option<Document<'a>>,
-    /// The [`Routing::hint`](crate::Routing::hint) that was kept with that.
-    pub hint: bool,
+    /// What was kept with that.
+    pub brief: Option<&'a Brief>,
 }
 
 impl<'a> Logged<'a> {
@@ -99,10 +98,10 @@ impl<'a> Logged<'a> {
         self.label.fields.version.of(self.body)
     }
 
-    /// Its key.
+    /// The JSON token of its key.
     #[inline]
-    pub fn key(&self) -> std::borrow::Cow<'a, str> {
-        record::text(self.label.fields.key, self.body)
+    pub fn key(&self) -> &'a [u8] {
+        self.label.fields.key.of(self.body)
     }
 
     /// Its dataset, which is empty if it has none.
@@ -117,12 +116,6 @@ impl<'a> Logged<'a> {
 }
 
 impl Frame {
-    /// Whether it is as it was committed, and so has every [`Logged::document`] that was kept. One
-    /// that was read back from disk has none.
-    pub fn is_fresh(&self) -> bool {
-        self.is_fresh
-    }
-
     /// The memory that it holds on to.
     pub fn weight(&self) -> usize {
         self.batch.weight()
@@ -135,7 +128,7 @@ impl Frame {
     }
 
     /// The record at this position among them.
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, position: usize) -> Logged<'_> {
         let Placement { ordinal, name, address, replaces, ref substitute } =
             self.placements[position];
@@ -144,11 +137,11 @@ impl Frame {
             Some(record) => (&record.label, &record.body[..], None),
             None => (&offer.label, self.batch.body(ordinal as usize), offer.parsed),
         };
-        let parsed = parsed.map(|parsed| &self.batch.parsed[parsed as usize]);
+        let kept =
+            parsed.map(|it| (&self.batch.briefs[it as usize], &self.batch.found[it as usize]));
         let document =
-            parsed.map(|(dtype, _, found)| Document { json: body, dtype: *dtype, found });
-        let hint = parsed.is_some_and(|parsed| parsed.1);
-        Logged { address, name, replaces, label, body, document, hint }
+            kept.map(|(brief, found)| Document { json: body, dtype: brief.dtype, found });
+        Logged { address, name, replaces, label, body, document, brief: kept.map(|kept| kept.0) }
     }
 
     /// Writes the frame into `out`, which must be exactly as long as it is.
@@ -193,13 +186,7 @@ impl Frame {
             return Err(file.damage(offset + at as u64, "the padding is not blank"));
         }
         let end = start + bytes.len() as u64;
-        Ok(Self {
-            start,
-            end,
-            is_fresh: false,
-            batch: Arc::new(Batch { bytes, ..batch }),
-            placements,
-        })
+        Ok(Self { start, end, batch: Arc::new(Batch { bytes, ..batch }), placements })
     }
 }
 

@@ -27,7 +27,7 @@ fn a_cursor_is_saved_at_the_start_with_each_commit_and_at_the_close() {
     ["a", "b", "c"].iter().for_each(|id| drop(rig.apply(&[ingest(id, 1, "x")])));
     assert_eq!(saved(), Some(8192));
     let frames = block_on(rig.store.frames(4096..12_288)).unwrap();
-    assert!(frames.iter().map(|frame| frame.record(0).key()).eq(["b", "c"]));
+    assert!(frames.iter().map(|frame| frame.record(0).key()).eq([br#""b""#, br#""c""#]));
     rig.close().unwrap();
     Rig::open(&disk, 1).unwrap().close().unwrap();
     assert_eq!(saved(), Some(12_288));

@@ -128,7 +128,7 @@ impl Placer {
             self.end = frame_end(next.get());
         }
         flight.placed.set((addresses, self.end)).expect("a batch is placed once");
-        (Frame { start, end: self.end, is_fresh: true, batch: batch.clone(), placements }, receipt)
+        (Frame { start, end: self.end, batch: batch.clone(), placements }, receipt)
     }
 
     /// Space is reserved only below the size at which a segment is full, so a full one has none

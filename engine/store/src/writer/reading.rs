@@ -73,6 +73,12 @@ impl Store {
         self.shards[shard].send(shard::Message::Find(names, answer)).await.map(|()| found)
     }
 
+    /// A keyed digest that stands for a key in keyed state.
+    #[inline]
+    pub fn key_digest(&self, key: &[u8]) -> u128 {
+        self.shared.identity.key_digest(key)
+    }
+
     /// The last checkpoint of each of a shard's slots.
     pub async fn load_state(&self, key: StateKey) -> Result<Vec<SavedSlot>, Error> {
         let committed = self.shared.committed.clone();

@@ -1,5 +1,9 @@
 //! Running the binary in a folder of its own, and finding the shared test data.
 
+pub mod live;
+pub mod probes;
+pub mod rig;
+
 use serde_json::{Value, json};
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,203 @@
+//! Threads, descriptors and memory. Each test here runs in a process of its own.
+
+use crate::support::Folder;
+use crate::support::live::Http;
+use crate::support::probes::{Lever, catalog};
+use crate::support::rig::{Rig, eventually, has_own_process, observation, post};
+use futures_lite::future::block_on;
+use serde_json::json;
+use starplane::Node;
+use starplane_runtime::{CpuList, Host, Layout};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+/// The same allocator as the binary's, so that memory behaves as it does there.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn field(status: &str, name: &str) -> String {
+    status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().into()
+}
+
+/// Each thread's name, and the CPUs that it may run on.
+fn threads() -> Vec<(String, Vec<usize>)> {
+    let statuses = std::fs::read_dir("/proc/self/task").unwrap();
+    let statuses = statuses
+        .filter_map(|task| std::fs::read_to_string(task.unwrap().path().join("status")).ok());
+    statuses
+        .map(|it| (field(&it, "Name:"), CpuList::parse(&field(&it, "Cpus_allowed_list:"))))
+        .collect()
+}
+
+/// What each descriptor leads to.
+fn descriptors() -> Vec<String> {
+    let links = std::fs::read_dir("/proc/self/fd")
+        .unwrap()
+        .filter_map(|it| it.unwrap().path().read_link().ok());
+    links.map(|link| link.display().to_string()).collect()
+}
+
+fn resident_mib() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    field(&status, "VmRSS:").trim_end_matches(" kB").parse::<u64>().unwrap() / 1024
+}
+
+#[test]
+fn complete_shutdown_leaves_no_actor_dispatcher_timer_or_socket_running() {
+    if !has_own_process() {
+        return;
+    }
+    // glommio keeps an eventfd for each executor that has ever run. Nothing waits on it.
+    let open =
+        || descriptors().into_iter().filter(|it| !it.contains("eventfd")).collect::<Vec<_>>();
+    let before = (threads(), open());
+    let rig = Rig::plain("");
+    let (address, gateway) = (rig.node.address().unwrap(), rig.gateway());
+    let (registry, timers, events) =
+        (gateway.registry().clone(), gateway.timers().clone(), gateway.events().subscribe(1));
+    let http = Http::of(&rig.folder, address);
+    let listening =
+        (http.open("GET /api/v1/tail", &[], b""), std::net::TcpStream::connect(address));
+    assert_eq!(http.ask("POST /api/v1/documents", post(1, "u", "http://a")).status, 200);
+    block_on(rig.domain("sigint").restart()).unwrap();
+
+    let folder = rig.stop();
+    drop(listening);
+    assert!(registry.components().iter().all(|it| it.handle().unwrap().is_fenced()));
+    assert_eq!((timers.running(), block_on(events.recv()).and(block_on(events.recv()))), (0, None));
+    assert!(!folder.path("starplane-data/control.sock").exists());
+    eventually(|| threads() == before.0);
+    assert_eq!(open(), before.1);
+}
+
+/// Starts a node that is planned for `host`, puts it to work, and checks where each thread runs.
+fn check_affinity(host: &Host, config: &str, adjust: impl FnOnce(&mut starplane::Plan)) {
+    let (folder, before) = (Folder::new(), threads().len());
+    let mut plan = folder.plan_on(host, &starplane::builder(), config).unwrap();
+    adjust(&mut plan);
+    let (cores, rig) = (plan.cores.clone(), Rig { node: Node::start(plan).unwrap(), folder });
+    rig.send((0..2000).flat_map(|n| {
+        [post(n, &format!("u{}", n % 100), &format!("http://h{n}")), observation(-1 - n, "s")]
+    }));
+    assert_eq!(
+        (rig.stored("relation").len(), &rig.state("socmint", "u7")["documents"]),
+        (2000, &json!(20))
+    );
+    let misplaced = || {
+        let mut started = threads().split_off(before);
+        started.retain(|(name, allowed)| {
+            *allowed
+                != match name.split_once('-').unwrap_or((name, "")) {
+                    ("control", _) => cores.pins(&[cores.control]),
+                    ("data", cpu) => cores.pins(&[cpu.parse().unwrap()]),
+                    ("read" | "write" | "sync" | "checkpoint" | "state", _) => {
+                        cores.pins(&cores.store)
+                    }
+                    ("http", _) => cores.pins(&cores.bridges),
+                    _ => Vec::new(),
+                }
+        });
+        started
+    };
+    assert_eq!(misplaced(), []);
+    assert!(
+        cores
+            .executors()
+            .iter()
+            .all(|cpu| threads().iter().any(|it| it.0 == format!("data-{cpu}")))
+    );
+    rig.stop();
+    eventually(|| threads().len() == before);
+}
+
+#[test]
+fn each_threads_affinity_matches_the_plan() {
+    if has_own_process() {
+        let host = Host::detect();
+        check_affinity(&host, "", |_| ());
+        check_affinity(&host, &format!("cores.control = {}", host.cpus[0].id), |_| ());
+    }
+}
+
+#[test]
+fn a_32_core_plan_runs_folded_onto_the_cpus_at_hand() {
+    if has_own_process() {
+        check_affinity(&Host::made_up(2, 16, 1), "", |plan| {
+            assert_eq!(
+                (plan.cores.layout(), plan.cores.executors().len() + plan.cores.bridges.len()),
+                (Layout::Dedicated, 31)
+            );
+            plan.cores.folded_onto = Host::detect().ids();
+        });
+    }
+}
+
+#[test]
+fn a_thousand_restarts_under_load_lose_nothing_keep_order_and_leak_nothing() {
+    const USERS: u64 = 40;
+    if !has_own_process() {
+        return;
+    }
+    let rig = Rig::start(
+        &catalog(&Lever::default()),
+        "actors.'socmint/default' = { workflows = ['in-order'], shards = 3 }",
+    );
+    let (is_done, sigint) = (AtomicBool::new(false), rig.domain("sigint"));
+    let (others, mut socmint) =
+        (rig.gateway().domain_events("sigint", 1).unwrap(), rig.domain("socmint"));
+    let (rounds, usage) = std::thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            let send = |round: &u64| {
+                let posts = (0..USERS).map(|user| {
+                    post(format!("{user}:{round}"), &format!("u{user}"), &round.to_string())
+                });
+                assert_eq!(
+                    rig.send(posts.chain([observation(round, "s")])).counts.accepted,
+                    USERS + 1
+                );
+                // Another domain handles each record without waiting for this one.
+                assert_eq!(
+                    block_on(sigint.state("s")).unwrap().states[0].state["documents"],
+                    round + 1
+                );
+            };
+            (0..).take_while(|_| !is_done.load(SeqCst)).inspect(send).count() as u64
+        });
+        let mut usage = Vec::new();
+        for restart in 1..=1000 {
+            let committed = rig.gateway().store().committed();
+            eventually({
+                let before = committed.get();
+                move || committed.get() > before
+            });
+            socmint = block_on(socmint.restart()).unwrap();
+            if restart % 100 == 0 {
+                // The store opens a file for the length of each read.
+                let held =
+                    descriptors().iter().filter(|it| !it.contains("starplane-data/")).count();
+                usage.push((held, threads().len(), resident_mib()));
+            }
+        }
+        is_done.store(true, SeqCst);
+        (load.join().unwrap(), usage)
+    });
+    for user in 0..USERS {
+        let state = rig.state("socmint", &format!("u{user}"));
+        assert_eq!((&state["next"], &state["misplaced"]), (&json!(rounds), &json!(0)));
+    }
+    let made = rig.settle().gateway().derivation().derived;
+    assert_eq!(
+        (made, rig.mailbox("socmint").depth, socmint.generation()),
+        (rounds * USERS, 0, 1001)
+    );
+    assert_eq!(
+        (others.try_recv(), rig.generations("/user/domains/sigint").iter().max()),
+        (None, Some(&1))
+    );
+    // The index and the segment's checkpoint grow by about 100 bytes for each record.
+    let (first, allowed) = (usage[1], 8 + ((rounds * (2 * USERS + 1) * 128) >> 20));
+    let is_flat = |now: &(usize, usize, u64)| {
+        (now.0, now.1) == (first.0, first.1) && now.2 <= first.2 + allowed
+    };
+    assert!(usage[1..].iter().all(is_flat), "{usage:?} over {rounds} rounds");
+    println!("descriptors, threads and MiB: {usage:?} over {rounds} rounds");
+}
