@@ -67,7 +67,21 @@ impl<'a> Document<'a> {
     /// Its `date_updated`, in whole seconds since the Unix epoch.
     #[inline]
     pub fn updated(&self) -> i64 {
-        unix_seconds(&json::decode_bytes(self.span(Selector::UPDATED).of(self.json)))
+        match self.span(Selector::UPDATED).of(self.json) {
+            // An escape would add five bytes to the twenty of the shortest date-time.
+            [_, text @ .., _] if text.len() < 25 => unix_seconds(text),
+            token => unix_seconds(&json::decode_bytes(token)),
+        }
+    }
+
+    /// Reads a byte of each cache line of its start and its fields, for a caller that will soon need
+    /// them. The result means nothing.
+    #[inline]
+    pub fn touch(&self) -> usize {
+        let lines = self.json.iter().step_by(64).take(16).map(|&byte| usize::from(byte));
+        lines
+            .chain(self.found.0.iter().step_by(7).map(|span| span.start()))
+            .fold(0, |any, it| any ^ it)
     }
 
     /// The value at a dotted `path`, as it was written. Unlike [`Document::token`], this reads

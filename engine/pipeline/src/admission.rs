@@ -11,13 +11,13 @@ use crate::{Gateway, Refused, Terms};
 use futures_lite::FutureExt;
 use starplane_codec::{Category, Refusal};
 use starplane_runtime::Overload;
-use starplane_store::{Batch, Kind};
+use starplane_store::Kind;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A sender that waits does so from this backlog on, so that its records are handled from memory.
-const PACE_BYTES: u64 = 24 << 20;
+/// A sender that waits does so once this much waits in memory, so that none has to be read back.
+const PACE_BYTES: usize = 8 << 20;
 
 /// Room that a batch has taken in some lanes. It is given back when this is dropped, by when the
 /// records that were stored are in their lanes' backlogs.
@@ -59,13 +59,13 @@ impl Admission {
         if terms.all_or_none && !taken.rejected.is_empty() {
             let kinds: Vec<_> = taken.batch.labels().map(|(label, _)| label.kind).collect();
             taken.batch.retain(|ordinal| kinds[ordinal] == Kind::Quarantined);
-            taken.loads.clear();
+            taken.loads.0.clear();
             (0..)
                 .zip(&mut taken.rejected)
                 .for_each(|(position, it)| it.refused.position = position);
         }
         let (lanes, mut loads, mut overload) =
-            (&gateway.shared.lanes, std::mem::take(&mut taken.loads), None);
+            (&gateway.shared.lanes, std::mem::take(&mut taken.loads).0, None);
         for &(actor, load) in &loads {
             if let Entry::Vacant(first) = self.refusals.entry(actor) {
                 let Err(refusal) = gateway.make_room(actor, terms.waits).await else { continue };
@@ -78,7 +78,7 @@ impl Admission {
         if let Some(first) = &overload {
             let refusal = |actor: Option<usize>| actor.and_then(|it| self.refusals.get(&it));
             withdraw(taken, |actor| refusal(actor).or(terms.all_or_none.then_some(first)));
-            loads = loads_of(&taken.batch);
+            loads.retain(|(actor, _)| !terms.all_or_none && !self.refusals.contains_key(actor));
         }
         loads.iter().for_each(|&(actor, load)| lanes[actor].admitted.add(load));
         (Admitted { shared: gateway.shared.clone(), loads }, overload)
@@ -96,10 +96,8 @@ impl Gateway {
                 .into_iter()
                 .find(|it| it.0 >= it.1)
         };
-        let has_room = || {
-            (shortage().is_none() && !(waits && lane.backlog.get().bytes >= PACE_BYTES))
-                .then_some(())
-        };
+        let has_room =
+            || (shortage().is_none() && !(waits && lane.memory.held() >= PACE_BYTES)).then_some(());
         if has_room().is_some() {
             return Ok(());
         } else if waits {
@@ -122,16 +120,19 @@ impl Gateway {
 }
 
 /// What a batch has for each actor that it has anything for.
-pub(crate) fn loads_of(batch: &Batch) -> Vec<(usize, Load)> {
-    let mut loads = Vec::<(usize, Load)>::new();
-    for (label, bytes) in batch.labels() {
-        let Some(actor) = tagged(label.route()) else { continue };
-        match loads.iter_mut().find(|load| load.0 == actor) {
+#[derive(Default)]
+pub(crate) struct Loads(Vec<(usize, Load)>);
+
+impl Loads {
+    /// Counts a record whose label has this route.
+    #[inline]
+    pub fn count(&mut self, route: u8, bytes: usize) {
+        let Some(actor) = tagged(route) else { return };
+        match self.0.iter_mut().find(|load| load.0 == actor) {
             Some((_, load)) => load.count(bytes),
-            None => loads.push((actor, Load { records: 1, bytes: bytes as u64 })),
+            None => self.0.push((actor, Load { records: 1, bytes: bytes as u64 })),
         }
     }
-    loads
 }
 
 /// Takes out each record for whose actor there is an overload, and lists it as refused.

@@ -1,9 +1,9 @@
 //! Intake, which is the service `validation`: checking a chunk, and making a batch of it. Any of its
 //! workers may do this for any source.
 
-use crate::admission::loads_of;
+use crate::admission::Loads;
 use crate::decoder::Records;
-use crate::shard::{Load, Shared};
+use crate::shard::Shared;
 use crate::{Answer, Refused, Terms};
 use futures_lite::FutureExt;
 use starplane_codec::{Checked, Chunk, Validator};
@@ -31,8 +31,7 @@ pub(crate) struct Work {
 
 pub(crate) struct Taken {
     pub batch: Batch,
-    /// What it has for each actor.
-    pub loads: Vec<(usize, Load)>,
+    pub loads: Loads,
     pub rejected: Vec<Rejected>,
     pub permits: Arc<[Permit]>,
     pub rest: Option<Work>,
@@ -92,6 +91,7 @@ fn take_in(
         (records.refill(plan.limits.bytes_max), &mut *records);
     let (mut batch, mut rejected, mut position) =
         (store.batch(chunk.bytes.clone(), chunk.files.clone()), Vec::new(), 0);
+    let mut loads = Loads::default();
     while rejected.len() < Answer::REFUSED_MAX
         && let Some(Checked { file, line, sent, excerpt, verdict }) =
             validator.check_next(chunk, cursor)
@@ -104,7 +104,10 @@ fn take_in(
                     terms.screen.as_ref().map_or(Ok(()), |screen| screen(&document, route));
                 let mut routing = route.routing(&document);
                 routing.restricted |= terms.restricted;
-                let offer = |()| batch.document(document, terms.intent, routing, origin);
+                let offer = |()| {
+                    loads.count(routing.route, document.json.len());
+                    batch.document(document, terms.intent, routing, origin);
+                };
                 verdict.map(offer).err().map(|refusal| (refusal, false))
             }
             Err(refusal) => {
@@ -132,7 +135,7 @@ fn take_in(
     batch.guard = terms.guard.clone();
     permits.iter().for_each(|permit| permit.grow(decoded_bytes + batch.overhead_bytes()));
     Taken {
-        loads: loads_of(&batch),
+        loads,
         batch,
         rejected,
         permits: permits.clone(),

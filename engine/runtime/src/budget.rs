@@ -36,6 +36,11 @@ impl Budget {
         Some(Permit { budget: self.clone(), bytes: bytes.into() })
     }
 
+    /// How much is held now.
+    pub fn held(&self) -> usize {
+        self.0.held.load(SeqCst)
+    }
+
     /// Takes `bytes`, waiting while the budget is spent.
     pub async fn acquire(&self, bytes: usize) -> Permit {
         retry_on(&self.0.released, || self.try_acquire(bytes)).await

@@ -2,7 +2,7 @@
 
 use super::feed::{Delivery, Feed, Place};
 use super::lane::{Lane, Load};
-use super::worker::{Scene, Want, Worker};
+use super::worker::{Scene, WARM_RECORDS, Want, Worker};
 use super::{Derivation, Shared};
 use crate::plan::{service_path, tagged};
 use crate::workflow::Setting;
@@ -17,8 +17,6 @@ use std::time::Duration;
 /// How much of one actor's output may be on its way to the disk.
 const IN_FLIGHT_BYTES_MAX: usize = 20 << 20;
 const IN_FLIGHT_BATCHES_MAX: usize = 256;
-/// How many records' states are fetched at once.
-const WARM_RECORDS: usize = 64;
 /// A record that has waited this long may have been deleted meanwhile.
 const STALE: Duration = Duration::from_secs(1);
 
@@ -127,7 +125,7 @@ impl Pass {
         let mut earlier = shared.store.read_ahead();
         for (position, logged) in records(0).enumerate() {
             if position % WARM_RECORDS == 0 && delivery.committed.is_some() {
-                self.worker.warm(records(position).take(WARM_RECORDS));
+                self.worker.warm(records(position));
             }
             let upcoming = || records(position).filter_map(replaced);
             let previous = match replaced(logged) {

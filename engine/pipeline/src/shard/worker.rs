@@ -18,6 +18,9 @@ use std::sync::atomic::Ordering::Relaxed;
 /// A record that makes a workflow crash this often is quarantined.
 const ATTEMPTS_MAX: usize = 3;
 
+/// How many records are prepared for at once.
+pub(super) const WARM_RECORDS: usize = 64;
+
 /// What is wanted of a record, beyond its place in its key's state.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Want {
@@ -60,11 +63,17 @@ impl Worker {
         want != Want::Nothing || logged.label.kind == Kind::Tombstone
     }
 
-    /// Prepares for some fresh records.
+    /// Starts to bring what some fresh records need into the cache: their keys' states, and the
+    /// text of those that are to be transformed.
     #[inline]
     pub fn warm<'a>(&self, records: impl Iterator<Item = Logged<'a>>) {
-        let keys = records.filter_map(|it| Some((it.label.key_slot().index(), it.brief?.key)));
-        let keys: Vec<_> = keys.collect();
+        let (mut keys, mut touched) = (Vec::with_capacity(WARM_RECORDS), 0);
+        for Logged { label, brief, document, .. } in records.take(WARM_RECORDS) {
+            keys.extend(brief.map(|brief| (label.key_slot().index(), brief.key)));
+            touched ^=
+                document.filter(|_| brief.is_some_and(|it| it.hint)).map_or(0, |it| it.touch());
+        }
+        std::hint::black_box(touched);
         self.machines.iter().for_each(|machine| machine.table.warm(&keys));
     }
 
