@@ -74,16 +74,6 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// Reads a byte of each cache line of its start and its fields, for a caller that will soon need
-    /// them. The result means nothing.
-    #[inline]
-    pub fn touch(&self) -> usize {
-        let lines = self.json.iter().step_by(64).take(16).map(|&byte| usize::from(byte));
-        lines
-            .chain(self.found.0.iter().step_by(7).map(|span| span.start()))
-            .fold(0, |any, it| any ^ it)
-    }
-
     /// The value at a dotted `path`, as it was written. Unlike [`Document::token`], this reads
     /// through the document, and so needs no selector.
     pub fn find(&self, path: &str) -> Option<&'a [u8]> {

@@ -2,6 +2,9 @@
 
 use super::lexer::{Lexer, is_special, specials};
 use std::borrow::Cow;
+use wide::u8x32;
+
+const WINDOW: usize = 32;
 
 /// The text of a valid string token. It is copied only if it holds an escape.
 pub fn decode(token: &[u8]) -> Cow<'_, str> {
@@ -45,6 +48,19 @@ pub fn may_contain(token: &[u8], [first, second]: [u8; 2]) -> bool {
     debug_assert!(first.is_ascii_punctuation() && !b"\"/\\".contains(&first));
     // The third digit of its escape.
     let digit = b'0' + (first >> 4);
+    let (mut windows, wide) = (token.windows(WINDOW + 1).step_by(WINDOW), u8x32::splat);
+    let may_hold = |window: &[u8]| {
+        let [these, next] =
+            [0, 1].map(|at| u8x32::from_array(*window[at..].first_chunk().expect("it fits")));
+        let plain =
+            these.simd_eq(wide(first)) & (next.simd_eq(wide(second)) | next.simd_eq(wide(b'\\')));
+        (plain | these.simd_eq(wide(b'0')) & next.simd_eq(wide(digit))).any()
+    };
+    // Most texts have neither pair of bytes, and that is seen without a branch for each near miss.
+    let last = token.len().checked_sub(WINDOW + 1).map(|start| &token[start..]);
+    if last.is_some_and(|last| !may_hold(last) && !windows.any(may_hold)) {
+        return false;
+    }
     let is_escape = |at| token[..at].ends_with(br"\u00");
     memchr::memchr2_iter(first, digit, token).any(|at| match token[at] == first {
         true => token[at + 1] == second || token[at + 1] == b'\\',
@@ -87,6 +103,12 @@ mod tests {
     fn an_escaped_mark_is_not_missed() {
         for token in [r#""a:/b""#, r#""a:\/b""#, r#""a\u003A\u002fb""#] {
             assert!(may_contain(token.as_bytes(), *b":/"), "{token}");
+        }
+        for (before, after) in (0..70).flat_map(|before| [0, 1, 40].map(|after| (before, after))) {
+            for mark in [":/", r":\/", r"\u003a/"] {
+                let token = format!("\"{}{mark}{}\"", "x".repeat(before), "x".repeat(after));
+                assert!(may_contain(token.as_bytes(), *b":/"), "{token}");
+            }
         }
         assert!(!may_contain(br#""a: 3\u00e9/:""#, *b":/"));
     }

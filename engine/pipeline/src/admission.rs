@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A sender that waits does so once this much waits in memory, so that none has to be read back.
-const PACE_BYTES: usize = 8 << 20;
+const PACE_BYTES: usize = 40 << 20;
 
 /// Room that a batch has taken in some lanes. It is given back when this is dropped, by when the
 /// records that were stored are in their lanes' backlogs.

@@ -29,7 +29,7 @@ use std::sync::Arc;
 const INTAKE_CHUNKS_MAX: usize = 256;
 const STREAM_BYTES_MAX: usize = 128 << 20;
 /// Any executor can validate, so with a small share that work drifts to those that have time.
-const VALIDATION_SHARES: usize = 100;
+const VALIDATION_SHARES: usize = 50;
 
 /// A service whose work is done elsewhere. Its handle says who may use it, and when.
 struct Standing;

@@ -32,7 +32,7 @@ impl Slice {
 
     fn check(&mut self) -> bool {
         let now = Instant::now();
-        let is_cheap = now - std::mem::replace(&mut self.checked, now) < SLICE / 16;
+        let is_cheap = now - std::mem::replace(&mut self.checked, now) < SLICE / 2;
         self.stride = if is_cheap { STRIDE_MAX.min(2 * self.stride) } else { 1 };
         self.until_check = self.stride;
         now - self.started >= SLICE

@@ -4,9 +4,9 @@
 //! code, is passed over. Each shard writes its own file, and each slot in it has its own position,
 //! so any number of shards can read what any other number wrote.
 
-use crate::Error;
 use crate::log::Log;
 use crate::sealed::Sealed;
+use crate::{Error, FORMAT_VERSION};
 use rkyv::{Archive, Deserialize, Serialize};
 use starplane_runtime::Slot;
 use std::ops::Range;
@@ -134,7 +134,9 @@ pub(crate) fn save(log: &Log, key: StateKey, slots: Vec<SavedSlot>) -> Result<()
     let (part, content) =
         (Part { owner, shard, shards }, Content { store: log.store, fingerprint, slots });
     log.directory.create_folder(FOLDER)?;
-    log.directory.replace(&part.name(), &content.sealed())?;
+    let mut bytes = Vec::with_capacity(content.slots.iter().map(|it| it.bytes.len() + 64).sum());
+    content.seal(FORMAT_VERSION, &mut bytes);
+    log.directory.replace(&part.name(), &bytes)?;
     let owned = parts(log)?.into_iter().filter(|other| other.owner == part.owner);
     let (current, outdated): (Vec<_>, Vec<_>) = owned.partition(|other| other.shards == shards);
     let mut outdated = outdated.iter().filter(|_| current.len() == shards);

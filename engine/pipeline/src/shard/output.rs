@@ -105,7 +105,9 @@ impl Output {
     /// Notes where the drafts since the last call came from.
     #[inline]
     pub fn attribute(&mut self, address: Address, restricted: bool) {
-        self.causes.resize(self.drafts.len(), Cause { address, restricted });
+        if self.causes.len() < self.drafts.len() {
+            self.causes.resize(self.drafts.len(), Cause { address, restricted });
+        }
     }
 
     /// Sends a copy of a record to quarantine, because `culprit` failed on it.

@@ -2,7 +2,7 @@
 
 use super::feed::{Delivery, Feed, Place};
 use super::lane::{Lane, Load};
-use super::worker::{Scene, WARM_RECORDS, Want, Worker};
+use super::worker::{Scene, Want, Worker};
 use super::{Derivation, Shared};
 use crate::plan::{service_path, tagged};
 use crate::workflow::Setting;
@@ -17,6 +17,8 @@ use std::time::Duration;
 /// How much of one actor's output may be on its way to the disk.
 const IN_FLIGHT_BYTES_MAX: usize = 20 << 20;
 const IN_FLIGHT_BATCHES_MAX: usize = 256;
+/// How many records' states are fetched at once.
+const WARM_RECORDS: usize = 64;
 /// A record that has waited this long may have been deleted meanwhile.
 const STALE: Duration = Duration::from_secs(1);
 
@@ -105,34 +107,29 @@ impl Pass {
         let setting = Setting { plan, actor, generation: licence.generation, normalization };
         let scene =
             Scene { shared: &shared, setting, place: self.place, only: licence.only.as_deref() };
-        let records =
-            |from: usize| delivery.picks[from..].iter().map(|&it| frame.record(it as usize));
-        let deleted = match delivery.committed.is_none_or(|committed| committed.elapsed() > STALE) {
-            true if !is_durable => {
-                let names: Vec<_> = records(0).map(|logged| logged.name).collect();
-                shared.store.deleted(names).await.map_err(lost)?
-            }
-            _ => Vec::new(),
-        };
-        let want = |logged: &Logged| match logged.label.kind.is_document()
-            && deleted.binary_search(&logged.name).is_ok()
-        {
+        let records: Vec<_> = delivery.picks.iter().map(|&it| frame.record(it as usize)).collect();
+        let is_late = delivery.committed.is_none_or(|committed| committed.elapsed() > STALE);
+        let names = records.iter().filter(|_| is_late && !is_durable).map(|logged| logged.name);
+        let deleted = shared.store.deleted(names.collect()).await.map_err(lost)?;
+        let want = |logged: &Logged| match deleted.binary_search(&logged.name) {
             _ if is_durable => Want::Nothing,
-            true => Want::NoTransforms,
-            false => Want::Everything,
+            Ok(_) if logged.label.kind.is_document() => Want::NoTransforms,
+            _ => Want::Everything,
         };
-        let replaced = |it: Logged| it.replaces.filter(|_| Worker::needs_previous(&it, want(&it)));
+        let replaced = |it: &Logged| it.replaces.filter(|_| Worker::needs_previous(it, want(it)));
         let mut earlier = shared.store.read_ahead();
-        for (position, logged) in records(0).enumerate() {
-            if position % WARM_RECORDS == 0 && delivery.committed.is_some() {
-                self.worker.warm(records(position));
+        for (position, logged) in records.iter().enumerate() {
+            if position % WARM_RECORDS == 0 {
+                self.worker.warm(&records[position..records.len().min(position + WARM_RECORDS)]);
             }
-            let upcoming = || records(position).filter_map(replaced);
-            let previous = match replaced(logged) {
-                Some(address) => Some(earlier.get(address, upcoming).await.map_err(lost)?),
-                None => None,
-            };
-            self.worker.handle(&scene, &logged, previous.as_ref(), want(&logged))?;
+            match replaced(logged) {
+                None => self.worker.handle(&scene, logged, None, want(logged))?,
+                Some(address) => {
+                    let upcoming = || records[position..].iter().filter_map(replaced);
+                    let previous = earlier.get(address, upcoming).await.map_err(lost)?;
+                    self.worker.handle(&scene, logged, Some(&previous), want(logged))?;
+                }
+            }
             if self.worker.output.is_full() {
                 self.flush(licence).await?;
             }

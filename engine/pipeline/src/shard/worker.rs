@@ -18,9 +18,6 @@ use std::sync::atomic::Ordering::Relaxed;
 /// A record that makes a workflow crash this often is quarantined.
 const ATTEMPTS_MAX: usize = 3;
 
-/// How many records are prepared for at once.
-pub(super) const WARM_RECORDS: usize = 64;
-
 /// What is wanted of a record, beyond its place in its key's state.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Want {
@@ -63,22 +60,16 @@ impl Worker {
         want != Want::Nothing || logged.label.kind == Kind::Tombstone
     }
 
-    /// Starts to bring what some fresh records need into the cache: their keys' states, and the
-    /// text of those that are to be transformed.
+    /// Starts to bring the states of some fresh records' keys into the cache.
     #[inline]
-    pub fn warm<'a>(&self, records: impl Iterator<Item = Logged<'a>>) {
-        let (mut keys, mut touched) = (Vec::with_capacity(WARM_RECORDS), 0);
-        for Logged { label, brief, document, .. } in records.take(WARM_RECORDS) {
-            keys.extend(brief.map(|brief| (label.key_slot().index(), brief.key)));
-            touched ^=
-                document.filter(|_| brief.is_some_and(|it| it.hint)).map_or(0, |it| it.touch());
+    pub fn warm(&self, records: &[Logged]) {
+        for machine in &self.machines {
+            machine.table.warm(records);
         }
-        std::hint::black_box(touched);
-        self.machines.iter().for_each(|machine| machine.table.warm(&keys));
     }
 
     /// A fresh record with a brief is not read at all, unless a workflow or transform does so.
-    #[inline]
+    #[inline(always)]
     pub fn handle(
         &mut self,
         scene: &Scene,
@@ -137,7 +128,7 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    #[inline]
+    #[inline(always)]
     fn run_workflows(
         &self,
         machines: &mut [Machine],
@@ -172,7 +163,7 @@ impl Step<'_> {
     }
 
     #[inline]
-    fn message(&self, envelope: Document) -> Option<Message> {
+    fn message(&self, envelope: Document) -> Option<Box<Message>> {
         (self.logged.label.kind == Kind::Message).then(|| {
             let message =
                 envelope.find(Message::PATH).and_then(|it| serde_json::from_slice(it).ok());
@@ -209,6 +200,7 @@ impl Step<'_> {
             }
             attempts += 1;
             match result {
+                Ok(_) if effects.made() == 0 => return Ok(()),
                 Ok(is_state_restricted) => {
                     let (version, cause) = (self.logged.version(), self.logged.address);
                     let retraction = |id| Retraction { id, version: version.into(), cause };

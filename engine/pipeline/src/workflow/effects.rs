@@ -98,7 +98,8 @@ impl Effects<'_> {
         }
     }
 
-    fn made(&self) -> usize {
+    #[inline]
+    pub(crate) fn made(&self) -> usize {
         self.drafts.len() - self.before.0 + self.retracted.len()
     }
 

@@ -9,6 +9,7 @@ use hashbrown::HashTable;
 use serde_json::Value;
 use starplane_runtime::Slot;
 use starplane_runtime::supervision::panic_text;
+use starplane_store::Logged;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -43,9 +44,9 @@ pub(crate) trait Table: Send {
         effects: &mut Effects,
         is_careful: bool,
     ) -> Result<bool, Setback>;
-    /// Starts to bring some keys' states into the cache. In this tight loop, the CPU waits for many
+    /// Starts to bring some records' states into the cache. In this tight loop, the CPU waits for many
     /// of them at once.
-    fn warm(&self, keys: &[(usize, u128)]);
+    fn warm(&self, records: &[Logged]);
     /// A key's state, and whether it is restricted.
     fn describe(&self, slot: usize, key: u128) -> Option<(Value, bool)>;
     fn encode(&self, slot: usize) -> Result<Vec<u8>, rmp_serde::encode::Error>;
@@ -188,13 +189,14 @@ impl<W: Workflow> Table for Typed<W> {
         result
     }
 
-    fn warm(&self, keys: &[(usize, u128)]) {
-        let find = |&(slot, key): &(usize, u128)| {
-            self.slots[slot - self.first].entries.find(key as u64, |_| true)
-        };
-        std::hint::black_box(
-            keys.iter().filter_map(find).fold(0, |any, entry| any ^ entry.mark ^ entry.key[0]),
-        );
+    fn warm(&self, records: &[Logged]) {
+        let mut touched = 0;
+        for Logged { label, brief, .. } in records {
+            let Some(brief) = brief else { continue };
+            let entries = &self.slots[label.key_slot().index() - self.first].entries;
+            touched ^= entries.find(brief.key as u64, |_| true).map_or(0, |it| it.mark ^ it.key[0]);
+        }
+        std::hint::black_box(touched);
     }
 
     fn describe(&self, slot: usize, key: u128) -> Option<(Value, bool)> {
@@ -207,7 +209,7 @@ impl<W: Workflow> Table for Typed<W> {
     /// are little-endian, and a state is MessagePack.
     fn encode(&self, slot: usize) -> Result<Vec<u8>, rmp_serde::encode::Error> {
         let Keys { entries, evicted, .. } = &self.slots[slot - self.first];
-        let mut bytes = Vec::with_capacity(16 + entries.len() * size_of::<Entry<W::State>>());
+        let mut bytes = Vec::with_capacity(16 + entries.len() * (24 + size_of::<W::State>() / 2));
         bytes.extend_from_slice(
             [entries.len() as u64, *evicted].map(u64::to_le_bytes).as_flattened(),
         );
