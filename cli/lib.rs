@@ -40,6 +40,8 @@ pub use starplane_pipeline::{
 
 use arguments::Arguments;
 use clap::Parser;
+use starplane_pipeline::domain::CallError;
+use starplane_runtime::supervision::{HandleError, State};
 use std::process::ExitCode;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -75,6 +77,17 @@ pub fn main(catalog: Catalog) -> ExitCode {
                 output::complain("  fix", &error.fix);
             }
             None => output::complain("error", format_args!("{error:#}")),
+        }
+        if let Some(CallError::Handle(HandleError::Unavailable {
+            path,
+            state: State::Stopped | State::Failed,
+            ..
+        })) = error.downcast_ref()
+        {
+            output::complain(
+                "  fix",
+                format_args!("run `starplane start {}`", path.trim_start_matches("/user/domains/")),
+            );
         }
         Status::Failed
     });

@@ -103,6 +103,7 @@ impl Report {
             match next {
                 Progress::Answer(answer) => self.take(&answer),
                 Progress::Done(tally) => return Ok(tally),
+                Progress::Failed(problem) if self.counts.read() == 0 => anyhow::bail!(problem),
                 Progress::Failed(problem) => anyhow::bail!("{problem}; {}", self.so_far()),
             }
         }

@@ -96,7 +96,7 @@ impl<'a> Site<'a> {
         let directory = self.directory.display();
         self.node()?.with_context(|| {
             format!(
-                "no node is running in {directory}; check --data, or start one with `starplane run`"
+                "no node is running in {directory}; check --data or --config, or start one with `starplane run`"
             )
         })
     }
@@ -133,6 +133,16 @@ impl<'a> Site<'a> {
                 path.display()
             ),
         }
+    }
+
+    /// The configuration that [`Site::plan`] follows, if there is one.
+    pub fn configuration(&self) -> anyhow::Result<Option<PathBuf>> {
+        self.named.as_ref().map_or_else(|| self.remembered(), |(_, path)| Ok(Some(path.into())))
+    }
+
+    /// The same directory under the configuration that it remembers, for a command that only asks.
+    pub fn as_remembered(&self) -> Self {
+        Self { catalog: self.catalog, directory: self.directory.clone(), named: None }
     }
 
     /// Starts an engine, and says what it found.

@@ -35,6 +35,9 @@ pub fn create(
         (true, _, [_, ..]) => {
             bail!("`admin` covers every dataset; leave out --dataset, or name other scopes")
         }
+        (false, ..) if scopes.contains(&Scope::Bulk) && !scopes.contains(&Scope::Write) => {
+            bail!("`{}` sends nothing without `{}`; add that scope", Scope::Bulk, Scope::Write)
+        }
         _ => {}
     }
     let key = Key {

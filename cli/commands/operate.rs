@@ -9,6 +9,7 @@ use futures_lite::future::block_on;
 use starplane_codec::quote;
 use starplane_pipeline::Overrides;
 use starplane_pipeline::domain::{Call, Port, Request};
+use starplane_runtime::supervision::State;
 use std::io::{BufRead, Write};
 use std::time::Instant;
 
@@ -17,6 +18,9 @@ pub fn operate(site: &Site, name: &str, request: Request) -> anyhow::Result<Stat
     let (health, mut out) = (block_on(site.running_node()?.call(call))?.into_health()?, stdout());
     writeln!(out, "{} is {}, at generation {}", health.path, health.state, health.generation)?;
     out.flush()?;
+    if health.state == State::Degraded {
+        health.health_reasons.iter().for_each(|reason| complain("warning", reason));
+    }
     Ok(Status::Done)
 }
 
@@ -29,6 +33,7 @@ pub fn state(site: &Site, name: &str, key: &str) -> anyhow::Result<Status> {
     let reply = match site.node()? {
         Some(node) => block_on(node.call(call(false))),
         None => {
+            let site = site.as_remembered();
             site.snapshot()?;
             let engine =
                 site.start(site.plan(Overrides { is_batch: true, ..Overrides::default() })?)?;
@@ -48,7 +53,7 @@ pub fn state(site: &Site, name: &str, key: &str) -> anyhow::Result<Status> {
         complain(
             "error",
             format_args!(
-                "{name} remembers nothing of {}; `starplane check` shows its keys' fields",
+                "{name} remembers nothing of {}; `starplane check` shows its workflows and keys",
                 quote(key)
             ),
         );

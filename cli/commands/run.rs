@@ -18,6 +18,9 @@ use std::time::Duration;
 /// A stop that has not ended this long after its drain is stuck in a workflow or on the disk.
 const STOP_GRACE: Duration = Duration::from_secs(60);
 
+/// A node that has stored nothing for this long is idle.
+const QUIET: Duration = Duration::from_secs(2);
+
 fn plan(site: &Site, options: &EngineOptions, listen: Option<SocketAddr>) -> anyhow::Result<Plan> {
     let plan = site.plan(Overrides { listen, is_batch: false, ..options.overrides() })?;
     plan.notes.iter().for_each(|note| complain("warning", note));
@@ -57,6 +60,8 @@ pub fn run(
             ),
         );
     }
+    site.configuration()?
+        .inspect(|path| complain("note", format_args!("following {}", path.display())));
     let http = node.address().map(|address| format!(", at http://{address}")).unwrap_or_default();
     // A node goes on whether or not anyone reads this.
     let _ = writeln!(
@@ -64,7 +69,9 @@ pub fn run(
         "Ready, with its data in {}{http}",
         Printable(&site.directory.to_string_lossy())
     );
-    block_on(signalled.reached(1).or(node.gateway().failed()));
+    // The allocator gives memory back only as it is used, so an idle node must ask it to.
+    let upkeep = node.gateway().after_each_burst(QUIET, || mimalloc::collect(true));
+    block_on(signalled.reached(1).or(node.gateway().failed()).or(upkeep));
     std::thread::Builder::new().name("watchdog".into()).spawn(move || {
         std::thread::sleep(patience);
         complain("error", "the node did not stop in time; all that it had answered is durable");

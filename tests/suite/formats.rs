@@ -1,5 +1,7 @@
 //! Stores that earlier releases wrote. Each must open, whole, for ever: never regenerate one.
 
+use crate::support::live::Http;
+use crate::support::probes::{Lever, RELAY, catalog};
 use crate::support::{Folder, json_lines};
 use serde_json::json;
 
@@ -22,9 +24,32 @@ fn a_store_of_format_1_opens_whole_and_takes_more() {
         "too_large",
         "invalid_json"
     ]));
+    assert!(folder.run("state socmint ferrybot").out.contains(r#""documents":3"#));
     // Each of the five placeholders gives way to its own export, which is a real document.
     assert_eq!(
         folder.run("ingest --json in").counts(),
         json!({ "read": 20, "updated": 5, "duplicate": 15 })
     );
+}
+
+/// It adds messages between workflows, a record that is restricted by its route, and a key.
+#[test]
+fn a_store_of_format_2_opens_whole_and_takes_more() {
+    /// It opens nothing but this fixture.
+    const READER: &str = "star_sk_v1_5130b4e5e0124cc5_767168a6f4b3abec0d1be781dab50273ccc0ee1e521f86f5225af94f6ee633ee";
+    let (expected, folder) = (include_str!("../stores/format-2.ndjson"), Folder::new());
+    folder.shell(concat!(
+        "cp -r '",
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/stores/format-2' starplane-data"
+    ));
+    assert_eq!((folder.run("verify").status, &*folder.run("export").out), (0, expected));
+    let rig = folder.start(&catalog(&Lever::default()), RELAY);
+    assert_eq!(rig.state("threat-intel", "watch").as_array().unwrap().len(), 9);
+    let http = Http { address: rig.node.address().unwrap().to_string(), key: READER.into() };
+    assert_eq!(
+        ["post:4", "secret", "gone"].map(|id| http.get(&format!("/document/{id}")).status),
+        [200, 404, 404]
+    );
+    assert_eq!((rig.send(json_lines(expected)).counts.refused(), rig.quarantined().len()), (0, 1));
 }

@@ -357,10 +357,7 @@ fn a_domain_that_spends_its_budget_fails_alone_and_loses_nothing() {
     let rig = Rig::start(&catalog(&Lever::pulled()), config);
     rig.send([post(1, "u", "poison"), post(2, "u", "a")]);
     let failure = block_on(rig.gateway().settle(u64::MAX)).unwrap_err();
-    assert!(
-        failure.to_string().ends_with("is failed: the workflow `fragile` crashed"),
-        "{failure}"
-    );
+    assert!(failure.to_string().contains("is failed: the workflow `fragile` crashed"), "{failure}");
     eventually(|| block_on(rig.domain("socmint").health()).unwrap().health == Health::Failed);
     assert!(
         !rig.gateway().registry().root().is_ready()

@@ -183,6 +183,10 @@ fn a_stream_is_answered_with_each_refusal_and_the_counts() {
         ["read", "accepted", "duplicate", "rejected"].iter().all(|it| summary[it] == alone[it]),
         "{summary}"
     );
+    assert_eq!(node.http.ask_with(STREAM, &[], [0x1F, 0x8B, 8]).status, 415);
+    // A client that writes all before it reads still gets its answer.
+    let stranger = Http { key: "wrong".into(), ..node.http.clone() };
+    assert_eq!([stranger.ask(STREAM, &body).status, node.http.ask(BULK, &body).status], [401, 413]);
     assert_eq!(node.http.ask(STREAM, body).json()["duplicate"], 5001);
     assert_eq!(node.http.ask_with(STREAM, &[("content-encoding", "br")], "x").status, 415);
 }

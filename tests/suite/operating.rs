@@ -54,7 +54,7 @@ fn status_start_stop_and_restart() {
         (0, "/user/domains/sigint is stopped, at generation 1\n".into())
     );
     let (status, said) = run("ingest in");
-    assert!(status == 2 && said.contains("sigint is stopped; it had answered 1 record"), "{said}");
+    assert!(status == 2 && said.contains("sigint is stopped; its records are stored"), "{said}");
     let (status, table) = run("status");
     let row: Vec<_> =
         table.lines().find(|line| line.starts_with("sigint")).unwrap().split_whitespace().collect();
@@ -155,6 +155,7 @@ fn a_directory_remembers_its_configuration() {
         folder.run("ingest --config /dev/null in").err.contains("has other routes than /dev/null")
     );
     node.end(Signal::TERM);
+    assert_eq!(folder.run("state --config /dev/null humint source").status, 1);
     assert_eq!(folder.run("ingest in").status, 0);
     assert!(folder.snapshot().get("1").unwrap().unwrap().label.restricted);
     std::fs::remove_file(folder.path("starplane.toml")).unwrap();

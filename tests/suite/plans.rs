@@ -37,6 +37,7 @@ fn unknown_keys_and_wrong_values_are_refused() {
         ("[http]\nlisten = '5000'", "`http.listen` is not an address"),
         ("[http]\nlisten = 127.0.0.1:5000", "write it as TOML"),
         ("[actors.'bbp/default']\nrestart = 'permanant'", "did you mean `permanent`?"),
+        ("data_dir = '~/data'", "write `${HOME}`"),
         ("drain_timeout_ms = '30m'", "write milliseconds"),
         ("[domains.bbp.supervision]\nbackoff_min_ms = 9\nbackoff_max_ms = 1", "is less than"),
         (
@@ -66,7 +67,7 @@ fn bad_references_are_refused() {
         ("[actors.'sigint/x']\ndepends_on = ['cyber']", "is in another domain"),
         (
             "[datasets.d.routes]\nmessage = { to = 'socmint/telegram' }",
-            "is not a domain or a declared subdomain",
+            r#"add `[actors."socmint/telegram"]`"#,
         ),
         ("[datasets.d.routes]\nmesage = { to = 'socmint' }", "did you mean `message`?"),
         (

@@ -74,7 +74,7 @@ impl Node {
             });
             threads.sum::<anyhow::Result<f64>>()
         };
-        std::thread::sleep(Duration::from_secs(1));
+        std::thread::sleep(IDLE / 2);
         let before = busy_ns()?;
         std::thread::sleep(IDLE);
         let share = (busy_ns()? - before) / IDLE.as_nanos() as f64;

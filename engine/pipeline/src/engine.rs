@@ -22,14 +22,20 @@ pub enum EngineError {
     #[error(transparent)]
     Failed(#[from] Failure),
     /// A component that is needed is not running.
-    #[error(transparent)]
-    Halted(#[from] HandleError),
+    #[error("{0}; its records are stored, and wait until it is started")]
+    Halted(HandleError),
     /// What was asked for cannot be done.
     #[error("{0}")]
     Impossible(String),
     /// It stopped, and no task said why.
     #[error(transparent)]
     Stopped(#[from] Stopped),
+}
+
+impl From<HandleError> for EngineError {
+    fn from(error: HandleError) -> Self {
+        Self::Halted(error)
+    }
 }
 
 /// A running engine. Its methods block, and are for threads outside it.

@@ -7,12 +7,13 @@ use crate::{EngineError, Plan};
 use futures_lite::FutureExt;
 use starplane_runtime::supervision::{Component, Registry};
 use starplane_runtime::{
-    Budget, Bus, Dispatcher, DispatcherMetrics, Pool, Stopped, Timers, Watch, lock,
+    Budget, Bus, Dispatcher, DispatcherMetrics, Pool, Stopped, Timers, Watch, lock, oneshot,
 };
 use starplane_store::{Disk, Record, Store};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 /// Work goes from actor to actor at most this often: a plan has no cycle, and fewer steps than this.
 const STEPS_MAX: usize = 128;
@@ -139,6 +140,29 @@ impl Gateway {
             record = self.store().read_ahead().get(cause, std::iter::empty).await?;
         }
         Ok(true)
+    }
+
+    /// Each time that commits have paused for `pause`, runs `job` here and on each executor that
+    /// validates. This never ends, and does nothing while there are no commits.
+    pub async fn after_each_burst(&self, pause: Duration, job: fn()) {
+        let committed = self.store().committed();
+        loop {
+            let mut seen = None;
+            while seen != Some(committed.get()) {
+                seen = Some(committed.get());
+                self.timers.sleep_until(Instant::now() + pause).await;
+            }
+            for executor in 0..self.validation_dispatcher.executors() {
+                let (done, ended) = oneshot::channel();
+                self.validation_dispatcher.spawn(executor, "upkeep", async move {
+                    job();
+                    done.send(()).map_err(|()| Stopped)
+                });
+                let _ = ended.await;
+            }
+            job();
+            committed.until(|| (seen != Some(committed.get())).then_some(())).await;
+        }
     }
 
     /// A thread for the blocking parts of one chore.

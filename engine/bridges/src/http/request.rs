@@ -3,19 +3,25 @@
 use super::access::Caller;
 use super::failure::{Answered, Failure};
 use super::{Api, Door};
+use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, MatchedPath, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
+use tokio_util::sync::CancellationToken;
 
 const CORRELATION: &str = "x-correlation-id";
 const BODY_BYTES_MAX: usize = 1 << 20;
+const LINGER: Duration = Duration::from_secs(3);
 /// Routes that take as long as their work does.
 const UNHURRIED: [&str; 5] = ["/ingest", "/call", "/start", "/stop", "/restart"];
 
@@ -45,6 +51,11 @@ pub(super) async fn surround(
     let route = route.as_ref().map_or("none", MatchedPath::as_str);
     request.extensions_mut().insert(Correlation(correlation.clone()));
     request.extensions_mut().insert(door);
+    if !request.body().is_end_stream() {
+        request = request.map(|body| {
+            Body::from_stream(Lingering(Some(body.into_data_stream()), api.stopping.clone()))
+        });
+    }
 
     let mut response = match UNHURRIED.iter().any(|end| route.ends_with(end)) {
         true => next.run(request).await,
@@ -61,6 +72,30 @@ pub(super) async fn surround(
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     api.traffic.note(route, response.status(), started.elapsed());
     response
+}
+
+/// A body whose rest is read and dropped for a while, if it is refused early. Many clients read no
+/// answer until they have written all, and would see a broken pipe in place of the refusal.
+struct Lingering(Option<BodyDataStream>, CancellationToken);
+
+impl Stream for Lingering {
+    type Item = Result<Bytes, axum::Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
+        let next =
+            ready!(self.0.as_mut().map_or(Poll::Ready(None), |it| it.poll_next_unpin(context)));
+        self.0.take_if(|_| !matches!(next, Some(Ok(_))));
+        Poll::Ready(next)
+    }
+}
+
+impl Drop for Lingering {
+    fn drop(&mut self) {
+        if let Some(rest) = self.0.take() {
+            let dropped = tokio::time::timeout(LINGER, rest.try_for_each(async |_| Ok(())));
+            tokio::spawn(self.1.clone().run_until_cancelled_owned(dropped));
+        }
+    }
 }
 
 /// What is not a route is denied, so a caller without a key learns nothing of those that are.

@@ -31,6 +31,7 @@ const LINGER_PER_BYTE: Duration = Duration::from_nanos(20);
 /// How long a stream is still read once a domain has refused a record. That domain refuses the rest,
 /// so the sender must hear of it soon, but a stream of finite length may well end meanwhile.
 const AFTER_OVERLOAD: Duration = Duration::from_secs(5);
+const GZIP: &[u8] = &[0x1F, 0x8B];
 /// How many bytes of refusals are listed. The rest are only counted.
 const LISTED_BYTES_MAX: usize = 4 << 20;
 
@@ -57,6 +58,11 @@ impl Reading {
     }
 }
 
+fn wrong_encoding() -> Failure {
+    let message = "send the body plain, or as gzip with `Content-Encoding: gzip`";
+    Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type", message)
+}
+
 #[derive(Default)]
 struct Outcomes {
     lines: Vec<u8>,
@@ -73,12 +79,7 @@ pub(super) async fn ingest(
 ) -> Answered {
     caller.require(Scope::Write)?;
     if is_encoded(&headers) {
-        let message = "send the body plain, or with `Content-Encoding: gzip`";
-        return Err(Failure::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "unsupported_media_type",
-            message,
-        ));
+        return Err(wrong_encoding());
     }
     let (terms, gateway, mut outcomes) =
         (reading.terms(&caller)?, &caller.api.gateway, Outcomes::default());
@@ -140,7 +141,7 @@ impl Inflow<'_> {
     async fn read(&mut self, body: Body, overloaded: &OnceLock<Instant>) -> Answered<Supply> {
         let (api, mut pieces, mut due, mut turn) =
             (&self.caller.api, body.into_data_stream(), None, None);
-        let idle_timeout = api.gateway.plan().http.idle_timeout;
+        let (idle_timeout, mut is_first) = (api.gateway.plan().http.idle_timeout, true);
         while overloaded.get().is_none_or(|since| since.elapsed() < AFTER_OVERLOAD) {
             match (self.chunker.is_enlarged(), &turn) {
                 (true, None) => turn = api.large_records.0.acquire().await.ok(),
@@ -151,6 +152,9 @@ impl Inflow<'_> {
                 timeout_at(due.unwrap_or_else(|| Instant::now() + idle_timeout), pieces.next());
             match api.stopping.run_until_cancelled(next).await.ok_or(Stopped)? {
                 Ok(None) => return Ok(Supply::Ended),
+                Ok(Some(Ok(piece))) if std::mem::take(&mut is_first) && piece.starts_with(GZIP) => {
+                    return Err(wrong_encoding());
+                }
                 Ok(Some(Ok(piece))) => {
                     due = due.filter(|_| piece.len() < self.chunker.room().len());
                     self.take(&piece).await?;

@@ -68,13 +68,23 @@ impl Config {
             }
         }
         overlay(&mut all, own);
-        let node = sources.deserialize(all)?;
+        let node: schema::Node = sources.deserialize(all)?;
+        if let Some(path) = node.data_dir.as_ref().filter(|path| path.get_ref().starts_with("~")) {
+            return Err(sources.error(
+                path.span(),
+                "starts with `~`, which only a shell expands",
+                "write `${HOME}`",
+            ));
+        }
         Ok(Self { catalog: catalog.clone(), sources, node, transforms, folder })
     }
 
     /// The data directory.
     pub fn data_dir(&self) -> PathBuf {
-        self.node.data_dir.as_ref().map_or("starplane-data".into(), |path| self.folder.join(path))
+        self.node
+            .data_dir
+            .as_ref()
+            .map_or("starplane-data".into(), |path| self.folder.join(path.get_ref()))
     }
 }
 

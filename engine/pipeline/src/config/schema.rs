@@ -22,7 +22,7 @@ pub struct Includes {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Node {
-    pub data_dir: Option<PathBuf>,
+    pub data_dir: Option<Spanned<PathBuf>>,
     #[serde(rename = "manifests")]
     _manifests: serde::de::IgnoredAny,
     pub drain_timeout_ms: Number,

@@ -79,6 +79,14 @@ impl Config {
         let exists = id == format!("{domain}/default") || self.node.actors.contains_key(&*id);
         match self.node.domains.get(domain).filter(|_| exists) {
             Some(domain) => Ok(Target { id, restricted: domain.is_restricted() }),
+            None if self.node.domains.contains_key(domain) => {
+                let problem = format!("names `{text}`, which is not a declared subdomain");
+                self.refuse(
+                    name.span(),
+                    problem,
+                    format!("add `[actors.\"{text}\"]`, or name `{domain}`"),
+                )
+            }
             None => {
                 let known = self.node.domains.keys().chain(self.node.actors.keys());
                 self.unknown(

@@ -48,9 +48,11 @@ impl Config {
         let mut selected =
             self.node.datasets.values().flat_map(|dataset| dataset.transforms.keys());
         match selected.find(|name| !all.contains_key(name.get_ref())) {
-            Some(name) => {
-                self.unknown(name, "a declared transform", all.keys().map(|name| &**name))
-            }
+            Some(name) => self.unknown(
+                name,
+                "a transform of the built-in ones or of `manifests`",
+                all.keys().map(|name| &**name),
+            ),
             None => Ok(all),
         }
     }

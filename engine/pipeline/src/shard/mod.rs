@@ -25,6 +25,7 @@ mod pass;
 mod queries;
 mod replay;
 mod routee;
+mod step;
 mod worker;
 
 pub(crate) use dispatch::{Dispatch, Picker};

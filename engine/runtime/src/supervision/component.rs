@@ -150,9 +150,8 @@ impl Component {
 
     /// Whether it, its dependencies and its required children are working.
     pub fn is_ready(&self) -> bool {
-        let works = |path: &String| self.context.find(path).is_some_and(|it| it.is_running());
         self.is_running()
-            && self.spec.depends_on.iter().all(works)
+            && self.missing_dependency().is_none()
             && self.children.iter().all(|child| child.spec.optional || child.is_ready())
     }
 
@@ -201,9 +200,19 @@ impl Component {
 
     fn list_troubles(&self, troubles: &mut Vec<String>) {
         match self.is_running() {
-            true => self.children.iter().for_each(|child| child.list_troubles(troubles)),
+            true => {
+                troubles.extend(
+                    self.missing_dependency().map(|it| format!("{} needs {it}", self.path())),
+                );
+                self.children.iter().for_each(|child| child.list_troubles(troubles));
+            }
             false => troubles.push(self.unavailable().to_string()),
         }
+    }
+
+    fn missing_dependency(&self) -> Option<&String> {
+        let works = |path: &&String| self.context.find(path).is_some_and(|it| it.is_running());
+        self.spec.depends_on.iter().find(|path| !works(path))
     }
 
     pub(super) fn parent(&self) -> Option<Arc<Self>> {
@@ -219,9 +228,12 @@ impl Component {
     }
 
     pub(super) fn unavailable(&self) -> HandleError {
+        let awaited = self.missing_dependency().map(|path| format!("it waits for {path}"));
         let Status { state, ref last, .. } = *lock(&self.status);
         let is_down = matches!(state, State::Failed | State::Restarting);
         let error = last.as_ref().filter(|_| is_down).and_then(|last| last.error.clone());
+        let error =
+            awaited.filter(|_| matches!(state, State::Defined | State::Restarting)).or(error);
         HandleError::Unavailable { path: self.spec.path.clone(), state, error }
     }
 
