@@ -58,8 +58,8 @@ impl Inputs {
         Ok(())
     }
 
-    /// Adds the files of a folder and those below it, by name: for StarIntel input, those named like
-    /// JSON. Hidden ones are left out, and links to folders are not followed.
+    /// Adds the files of a folder and those below it, by name: for StarIntel input, those named
+    /// like JSON. Hidden ones are left out, and links to folders are not followed.
     fn add_folder(&mut self, folder: &Path) -> anyhow::Result<()> {
         let (before, mut skipped) = (self.paths.len(), Vec::new());
         let walk = WalkDir::new(folder).min_depth(1).sort_by_file_name();

@@ -57,7 +57,8 @@ enum Status {
     Failed = 2,
 }
 
-/// The six domains and all else that the `starplane` binary has, to which more can be added by name.
+/// The six domains and all else that the `starplane` binary has, to which more can be added by
+/// name.
 pub fn builder() -> Catalog {
     starplane_domains::catalog()
 }

@@ -59,8 +59,8 @@ impl Node {
         self.server.address()
     }
 
-    /// Stops listening, lets requests and domains drain for the plan's drain timeout, and ends every
-    /// thread. The error is whatever made the node fail, if anything did.
+    /// Stops listening, lets requests and domains drain for the plan's drain timeout, and ends
+    /// every thread. The error is whatever made the node fail, if anything did.
     pub fn stop(self) -> Result<(), EngineError> {
         let deadline = Instant::now() + self.gateway().plan().drain_timeout;
         self.server.stop(deadline);

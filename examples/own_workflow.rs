@@ -1,5 +1,5 @@
-//! starplane with a format and a workflow of your own. Lines of chat become messages, and an account
-//! that says the same thing three times running raises an alert.
+//! starplane with a format and a workflow of your own. Lines of chat become messages, and an
+//! account that says the same thing three times running raises an alert.
 //!
 //! ```sh
 //! cargo run --example own_workflow -- ingest --data chat-data --format chat config/chat.txt

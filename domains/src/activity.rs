@@ -15,7 +15,8 @@ pub struct Seen {
     documents: u64,
     deletions: u64,
     messages: u64,
-    /// The first and the last, in seconds since the Unix epoch. They mean nothing without documents.
+    /// The first and the last, in seconds since the Unix epoch. They mean nothing without
+    /// documents.
     span: (i64, i64),
 }
 

@@ -149,10 +149,10 @@ fn shared_services_remain_reachable_through_declared_handles() {
     ));
 }
 
-/// A node whose SIGINT is full, and has hours of work for as long as the lever is pulled.
+/// A node whose SIGINT is full, and has half a minute of work for as long as the lever is pulled.
 fn saturated(mailbox: &str) -> (Rig, Lever) {
     let config = format!(
-        "[actors.'sigint/default']\nworkflows = ['count']\nmailbox = {{ records_max = 1000, {mailbox} }}"
+        "[actors.'sigint/default']\nworkflows = ['count']\nshards = 2\nmailbox = {{ records_max = 1000, {mailbox} }}"
     );
     let lever = Lever::pulled();
     let rig = Rig::start(&catalog(&lever), &config);
@@ -218,13 +218,10 @@ fn bounded_mailboxes_produce_structured_overload_results() {
 
 #[test]
 fn routee_failure_is_detected_and_repaired_by_the_pool_manager() {
-    let config = "[actors.'socmint/default']\nworkflows = ['fragile']\nshards = 4\nsupervision.backoff_min_ms = 200";
-    let lever = Lever::pulled();
-    let rig = Rig::start(&catalog(&lever), config);
-    rig.send(["a", "poison", "b"].map(|content| post(content, "u", content)));
-    eventually(|| lever.calls() > 0);
-    lever.set(false);
-    assert_eq!(rig.state("socmint", "u"), json!(["a", "poison", "b"]));
+    let config = "actors.'socmint/default' = { workflows = ['fragile'], shards = 4 }";
+    let rig = Rig::start(&catalog(&Lever::default()), config);
+    rig.send(["a", "once", "b"].map(|content| post(content, "u", content)));
+    assert_eq!(rig.state("socmint", "u"), json!(["a", "once", "b"]));
     let mut workers = block_on(rig.domain("socmint").workers()).unwrap();
     workers.retain(|worker| worker.generation > 1);
     let [replaced] = &workers[..] else { panic!("{workers:?}") };

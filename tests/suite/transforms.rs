@@ -1,5 +1,5 @@
-//! Transforms in a node: the acceptance criteria of bounded transforms, each under its own name, and
-//! how derived documents follow their sources.
+//! Transforms in a node: the acceptance criteria of bounded transforms, each under its own name,
+//! and how derived documents follow their sources.
 
 use crate::support::Folder;
 use crate::support::live::Http;
@@ -222,12 +222,11 @@ fn the_path_performs_no_direct_transform_to_documents_new_publication() {
         Http::of(&rig.folder, rig.node.address().unwrap()).open("GET /api/v1/tail", &[], b"");
     rig.send([post(1, "u", "http://a"), post(2, "u", "http://a")]);
     assert_eq!(rig.quarantined().iter().filter(|it| it.error == "undeclared_field").count(), 2);
-    let exported = rig.stop().run("export").out;
     // What is announced is what the store took: no invalid document, and the URL once.
-    let announced =
-        std::io::BufReader::new(tail.into_body().into_reader()).lines().map(Result::unwrap);
-    assert!(announced.zip(exported.lines()).all(|(announced, stored)| announced == stored));
-    assert_eq!(exported.lines().count(), 5);
+    rig.send([crate::support::rig::observation("last", "s")]);
+    let announced = std::io::BufReader::new(tail.into_body().into_reader()).lines().take(6);
+    let announced: String = announced.map(|line| line.unwrap() + "\n").collect();
+    assert_eq!(announced, rig.stop().run("export").out);
 }
 
 #[test]

@@ -108,8 +108,8 @@ impl Client {
         self.runtime.block_on(async { read_json(asking.await?).await })
     }
 
-    /// Documents as they are committed, that match these pairs of `dtype`, `dataset` or `domain` and
-    /// a value.
+    /// Documents as they are committed, that match these pairs of `dtype`, `dataset` or `domain`
+    /// and a value.
     pub fn tail(&self, filter: &[(&str, &str)]) -> Result<Lines, ClientError> {
         self.lines(Method::GET, with_query("/api/v1/tail", &filter), Body::empty())
     }

@@ -1,8 +1,8 @@
 //! Bearer keys, and what each may do.
 //!
 //! `keys.json` in the data directory holds the SHA-256 of each secret, and never the secret. It is
-//! only ever replaced whole, and a node looks for a new one at each request, so a change takes effect
-//! at once.
+//! only ever replaced whole, and a node looks for a new one at each request, so a change takes
+//! effect at once.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};

@@ -1,8 +1,8 @@
 //! Admission: an actor that lags past its bound refuses its own records, and no others.
 //!
-//! It is decided batch by batch, in a source's order, so a bound may be passed by one batch. Once an
-//! actor has refused a record of a source, it refuses all that follow, so that sending them again
-//! keeps each key's order.
+//! It is decided batch by batch, in a source's order, so a bound may be passed by one batch. Once
+//! an actor has refused a record of a source, it refuses all that follow, so that sending them
+//! again keeps each key's order.
 
 use crate::intake::{Rejected, Taken};
 use crate::plan::{MailboxPlan, tagged};
@@ -49,7 +49,8 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    /// Takes out of a batch what may not be stored now. Returns the first overload, if there is one.
+    /// Takes out of a batch what may not be stored now. Returns the first overload, if there is
+    /// one.
     pub async fn admit(
         &mut self,
         gateway: &Gateway,

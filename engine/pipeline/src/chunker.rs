@@ -1,4 +1,5 @@
-//! From a stream of bytes to [`Chunk`]s. It does no I/O: its owner fills it, from a file or a socket.
+//! From a stream of bytes to [`Chunk`]s. It does no I/O: its owner fills it, from a file or a
+//! socket.
 //!
 //! A chunk fills while input flows, across files if they are small, and leaves at once when the
 //! input pauses. Buffers are reused.

@@ -51,8 +51,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Opens the plan's data directory, and starts every domain. They begin with whatever an earlier
-    /// run left undone.
+    /// Opens the plan's data directory, and starts every domain. They begin with whatever an
+    /// earlier run left undone.
     pub fn start(plan: Plan) -> Result<Self, EngineError> {
         let disk = HostDisk::at(&plan.data_dir);
         Self::start_on(plan, disk, Arc::new(SystemClock))
@@ -99,8 +99,8 @@ impl Engine {
         self.runtime.block_on(future)
     }
 
-    /// Waits until everything that derives from what is committed is durable too, and stops. Returns
-    /// what was derived since the start, or else why the engine failed.
+    /// Waits until everything that derives from what is committed is durable too, and stops.
+    /// Returns what was derived since the start, or else why the engine failed.
     pub fn finish(self) -> Result<Derivation, EngineError> {
         let settled = self.wait(self.gateway.settle(u64::MAX));
         let derivation = self.gateway.derivation();

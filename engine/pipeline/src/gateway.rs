@@ -15,11 +15,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// Work goes from actor to actor at most this often: a plan has no cycle, and fewer steps than this.
+/// Work goes from actor to actor at most this often: a plan has no cycle, and fewer steps than
+/// this.
 const STEPS_MAX: usize = 128;
 
-/// A running engine, as any thread or task may use it. Clones share it, and the data directory stays
-/// locked until the last is dropped.
+/// A running engine, as any thread or task may use it. Clones share it, and the data directory
+/// stays locked until the last is dropped.
 #[derive(Clone)]
 pub struct Gateway(pub(crate) Arc<Parts>);
 

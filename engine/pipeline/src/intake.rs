@@ -1,5 +1,5 @@
-//! Intake, which is the service `validation`: checking a chunk, and making a batch of it. Any of its
-//! workers may do this for any source.
+//! Intake, which is the service `validation`: checking a chunk, and making a batch of it. Any of
+//! its workers may do this for any source.
 
 use crate::admission::Loads;
 use crate::decoder::Records;

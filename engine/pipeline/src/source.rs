@@ -1,7 +1,8 @@
 //! One sender's stream: chunks go in, and answers come out in the same order.
 //!
 //! Chunks are validated in parallel, and then join the commit order in the order sent. A chunk
-//! holds its share of the source's budget until it is answered, so a slow disk makes the sender wait.
+//! holds its share of the source's budget until it is answered, so a slow disk makes the sender
+//! wait.
 
 use crate::admission::{Admission, Admitted};
 use crate::intake::{Intake, Rejected, Taken, Work};

@@ -28,8 +28,6 @@ use std::sync::Arc;
 /// How many chunks may wait to be validated, and how much all streams may have in the engine.
 const INTAKE_CHUNKS_MAX: usize = 256;
 const STREAM_BYTES_MAX: usize = 128 << 20;
-/// Any executor can validate, so with a small share that work drifts to those that have time.
-const VALIDATION_SHARES: usize = 50;
 
 /// A service whose work is done elsewhere. Its handle says who may use it, and when.
 struct Standing;
@@ -64,8 +62,11 @@ pub(crate) fn grow(
     let (pools, dispatchers, inboxes) = (Vec::new(), Vec::new(), inboxes.into_iter());
     let mut grower = Grower { runtime, shared: &shared, tree, pools, dispatchers, inboxes };
 
-    let validation_dispatcher =
-        runtime.dispatcher("services/validation", &shared.plan.cores.store, VALIDATION_SHARES);
+    let validation_dispatcher = runtime.dispatcher(
+        "services/validation",
+        &shared.plan.cores.store,
+        shared.plan.validation_shares,
+    );
     let (services, intake) = grower.services(&control, &validation_dispatcher);
     let (domains, desks): (_, Vec<_>) =
         (0..shared.plan.domains.len()).map(|it| grower.domain(it)).unzip();

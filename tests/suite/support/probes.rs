@@ -96,7 +96,7 @@ impl Workflow for InOrder {
 }
 
 /// Keeps each content that it is given. While its lever is pulled, it crashes on `poison`, having
-/// first kept it. It always refuses `bad`.
+/// first kept it. It crashes the first time on `once`, and always refuses `bad`.
 pub struct Fragile(pub Lever);
 
 impl Workflow for Fragile {
@@ -114,6 +114,7 @@ impl Workflow for Fragile {
             return Err("that is bad".into());
         }
         kept.push(content.to_string());
+        assert!(content != "once" || self.0.call() || self.0.calls() > 1, "on purpose");
         assert!(content != "poison" || !self.0.call(), "on purpose");
         Ok(())
     }

@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use starplane_codec::{Chunk, Form, Part, Span};
+use starplane_codec::{Chunk, Form, Part, Refusal, Span};
 use starplane_pipeline::{Answer, Refused, Terms};
 use starplane_runtime::lock;
 use std::collections::VecDeque;
@@ -43,7 +43,10 @@ pub(super) async fn create(caller: Caller, JsonBody(bytes): JsonBody) -> Answere
     if overload.is_some() || counts.read() < total || counts.rejected == total {
         Failure::of(&answer, true).map_or(Ok(()), Err)?;
     }
-    let error = |Refused { line, refusal, .. }: &Refused| json!({ "index": line - 1, "error": refusal.category, "path": refusal.path, "message": refusal.message });
+    let error = |Refused { line, refusal: Refusal { category, path, message }, .. }: &Refused| {
+        let index = line - 1;
+        json!({ "index": index, "error": category, "path": path, "message": message })
+    };
     let (failed, errors): (_, Value) = (counts.refused(), refused.iter().map(error).collect());
     let mut body = json!({
         "total": total, "succeeded": total - failed, "failed": failed,

@@ -92,7 +92,10 @@ impl Failure {
     }
 
     pub fn render(&self, correlation: &str) -> Response {
-        let mut body = json!({ "status": "error", "msg": self.message, "code": self.code, "correlation_id": correlation });
+        let mut body = json!({
+            "status": "error", "msg": self.message, "code": self.code,
+            "correlation_id": correlation,
+        });
         self.info.iter().for_each(|info| body["info"] = (**info).clone());
         self.mark(Json(body).into_response())
     }

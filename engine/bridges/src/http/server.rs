@@ -123,8 +123,8 @@ impl Server {
         self.api.listen
     }
 
-    /// Takes no more requests, ends every stream, and waits a little for the answers, though not past
-    /// `deadline`.
+    /// Takes no more requests, ends every stream, and waits a little for the answers, though not
+    /// past `deadline`.
     pub fn stop(mut self, deadline: Instant) {
         let deadline = deadline.min(Instant::now() + LAST_ANSWERS);
         self.api.stopping.cancel();
@@ -192,7 +192,8 @@ async fn serve(api: Arc<Api>, door: Door, listener: impl Listener) {
         while let Ok(place) = room.clone().acquire_owned().await {
             match listener.next().await {
                 Ok(stream) => {
-                    // The owner may leave `tail` in a pager. Nobody else keeps a place by not reading.
+                    // The owner may leave `tail` in a pager. Nobody else keeps a place by not
+                    // reading.
                     let mut stream = Box::pin(TimeoutWriter::new(stream));
                     stream
                         .as_mut()

@@ -28,8 +28,8 @@ pub(super) const NDJSON: [(header::HeaderName, &str); 1] =
 /// again, so a large one makes this longer.
 const LINGER: Duration = Duration::from_millis(5);
 const LINGER_PER_BYTE: Duration = Duration::from_nanos(20);
-/// How long a stream is still read once a domain has refused a record. That domain refuses the rest,
-/// so the sender must hear of it soon, but a stream of finite length may well end meanwhile.
+/// How long a stream is still read once a domain has refused a record. That domain refuses the
+/// rest, so the sender must hear of it soon, but a stream of finite length may well end meanwhile.
 const AFTER_OVERLOAD: Duration = Duration::from_secs(5);
 const GZIP: &[u8] = &[0x1F, 0x8B];
 /// How many bytes of refusals are listed. The rest are only counted.

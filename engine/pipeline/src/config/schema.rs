@@ -180,6 +180,12 @@ pub enum Amount {
     Other,
 }
 
+impl Amount {
+    pub fn exceeds(self, limit: u64) -> bool {
+        matches!(self, Self::Plain(number) | Self::Size(number) if number > limit)
+    }
+}
+
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::Other)

@@ -14,6 +14,10 @@ use std::time::Duration;
 
 /// One reader feeds about this many executors; more would only wait for it.
 const BATCH_CPUS_DEFAULT: usize = 8;
+/// Any executor can validate, so with a small share that work drifts to those that have time. A
+/// node gives it more, so that a saturated domain does not keep other domains' senders waiting.
+const BATCH_VALIDATION_SHARES: usize = 10;
+const VALIDATION_SHARES: usize = 200;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
 pub(super) type Linked<T> = Result<T, ConfigError>;
@@ -37,6 +41,11 @@ impl Plan {
             drain_timeout: config.time(&config.node.drain_timeout_ms, Duration::from_secs(30))?,
             actors: config.actors(&domains, &cores)?,
             aggregate: config.aggregate()?,
+            validation_shares: if overrides.is_batch {
+                BATCH_VALIDATION_SHARES
+            } else {
+                VALIDATION_SHARES
+            },
             decoders: config.catalog.decoders.clone(),
             contract: Contract::starintel().into(),
             notes: Vec::new(),

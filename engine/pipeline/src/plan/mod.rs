@@ -150,6 +150,7 @@ pub struct Plan {
     /// Stands for the subdomains, routes, keys and transforms.
     pub routing_digest: u64,
     pub(crate) aggregate: Aggregate,
+    pub(crate) validation_shares: usize,
     contract: Arc<Contract>,
     decoders: BTreeMap<&'static str, Arc<dyn Decoder>>,
     /// The routes of each dtype: first for any dataset, and then for each that has a manifest.

@@ -5,7 +5,7 @@ use super::Route;
 use super::link::{Linked, is_name};
 use super::routes::ANY;
 use crate::config::Config;
-use crate::config::schema::{self, Amount, Name, Number};
+use crate::config::schema::{self, Name, Number};
 use crate::transform::{Binding, Definition, Limits};
 use starplane_codec::Contract;
 use std::collections::BTreeMap;
@@ -148,8 +148,7 @@ impl Config {
             dtypes.contains(&&**dtype) && !own.is_empty()
         });
         let lower = |setting: &Number, declared: usize| match setting {
-            Some(it) if matches!(*it.get_ref(), Amount::Plain(limit) | Amount::Size(limit) if limit > declared as u64) =>
-            {
+            Some(it) if it.get_ref().exceeds(declared as u64) => {
                 let problem = format!("would widen `{}`, which declares {declared}", whole.name);
                 self.refuse(
                     it.span(),

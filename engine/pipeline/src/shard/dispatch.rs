@@ -8,7 +8,8 @@
 //! | `done:<n>` | The nth actor has finished with the log below this |
 //! | `last:<n>` | It has no record between this and `done` |
 //!
-//! Under other routes a record may belong to another actor, so then all go on from the least `done`.
+//! Under other routes a record may belong to another actor, so then all go on from the least
+//! `done`.
 
 use super::lane::{Inboxes, Lane, Load, Parcel, Track};
 use crate::plan::{Plan, tagged};

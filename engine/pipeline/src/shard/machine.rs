@@ -64,7 +64,8 @@ impl Machine {
         Ok(())
     }
 
-    /// Whether a checkpoint at `resume` would save more reading than it costs, and at least `bytes`.
+    /// Whether a checkpoint at `resume` would save more reading than it costs, and at least
+    /// `bytes`.
     pub fn is_worth_saving(&self, resume: u64, bytes: u64) -> bool {
         resume.saturating_sub(self.saved_at) >= bytes.max(2 * self.saved_bytes)
     }

@@ -44,8 +44,8 @@ pub(crate) trait Table: Send {
         effects: &mut Effects,
         is_careful: bool,
     ) -> Result<bool, Setback>;
-    /// Starts to bring some records' states into the cache. In this tight loop, the CPU waits for many
-    /// of them at once.
+    /// Starts to bring some records' states into the cache. In this tight loop, the CPU waits for
+    /// many of them at once.
     fn warm(&self, records: &[Logged]);
     /// A key's state, and whether it is restricted.
     fn describe(&self, slot: usize, key: u128) -> Option<(Value, bool)>;

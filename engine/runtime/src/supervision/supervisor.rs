@@ -1,4 +1,5 @@
-//! A supervisor's task: it shows its [`Schedule`] what the children report, and does what that says.
+//! A supervisor's task: it shows its [`Schedule`] what the children report, and does what that
+//! says.
 
 use super::{
     Action, Actor, Component, Fault, Handle, HandleError, Life, Operation, Policy, Reason,
