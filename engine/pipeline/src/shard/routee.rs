@@ -102,8 +102,8 @@ impl Routee {
             pass.mark();
             self.queries.attend(pass, pass.feed.position());
             if delivery.is_none() || flushed.elapsed() >= FLUSH_EVERY {
-                pass.flush(licence).await?;
                 self.publish_census(pass);
+                pass.flush(licence).await?;
                 flushed = Instant::now();
             }
             match delivery {
