@@ -1,8 +1,8 @@
 //! What users can type.
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use starplane_bridges::keys::Scope;
 use starplane_codec::{Category, Limits};
+use starplane_pipeline::Scope;
 use std::net::SocketAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -51,6 +51,15 @@ pub enum Command {
         /// Serve HTTP here. Port 0 picks a free one [default: 127.0.0.1:5000]
         #[arg(long, value_name = "ADDRESS")]
         listen: Option<SocketAddr>,
+    },
+    /// Run other nodes' domains, until SIGTERM or SIGINT. A host stores nothing
+    Host {
+        /// Its routes, peers and CPUs
+        #[arg(long, value_name = "FILE", required_unless_present = "child")]
+        config: Option<PathBuf>,
+        /// How a node runs a domain's own process: its name, and its limits on memory and packets
+        #[arg(long, num_args = 3, hide = true, conflicts_with = "config")]
+        child: Vec<String>,
     },
     /// Print the plan that `run` would follow, and start nothing
     Check {
@@ -109,6 +118,12 @@ pub enum Command {
     /// Make and revoke the bearer keys of the HTTP API
     #[command(subcommand, visible_alias = "keys")]
     Key(KeyCommand),
+    /// Make CURVE keys for a ZeroMQ route or peer, and print the public one
+    Keygen {
+        /// A new file for both keys. `-` prints the file instead
+        #[arg(default_value = "starplane.key_secret")]
+        file: PathBuf,
+    },
     /// Print the current version of every document, as NDJSON
     Export {
         #[command(flatten)]
@@ -219,7 +234,7 @@ pub struct Data {
 pub struct Named {
     #[command(flatten)]
     pub data: Data,
-    /// A domain, or domain/subdomain
+    /// A domain, domain/subdomain, or transports/route
     pub name: String,
 }
 

@@ -25,17 +25,21 @@
 
 mod arguments;
 mod commands;
+mod host;
 mod inputs;
 mod node;
 mod output;
 mod report;
+mod signals;
 mod site;
 
+pub use host::{Host, HostError};
 pub use node::{Node, NodeError, link};
+pub use starplane_bridges::zeromq;
 pub use starplane_codec::Document;
 pub use starplane_pipeline::{
-    Answer, Catalog, Config, ConfigError, Decoder, Gateway, Overrides, Plan, domain, transform,
-    workflow,
+    Answer, Catalog, Config, ConfigError, Decoder, Gateway, Overrides, Plan, Purpose, domain,
+    transform, transport, workflow,
 };
 
 use arguments::Arguments;
@@ -87,7 +91,10 @@ pub fn main(catalog: Catalog) -> ExitCode {
         {
             output::complain(
                 "  fix",
-                format_args!("run `starplane start {}`", path.trim_start_matches("/user/domains/")),
+                format_args!(
+                    "run `starplane start {}`",
+                    path.trim_start_matches("/user/").trim_start_matches("domains/")
+                ),
             );
         }
         Status::Failed

@@ -1,13 +1,17 @@
 //! A node: an engine, and the bridges that lead to it.
 
 use starplane_bridges::http::{Server, ServerError};
+use starplane_bridges::zeromq::{RouteError, Routes, Station};
 use starplane_pipeline::{
     Catalog, Config, ConfigError, Engine, EngineError, Gateway, Overrides, Plan,
 };
 use starplane_runtime::Host;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How long a start waits for domains in other processes. After that it runs, and is not ready.
+const REMOTE_WAIT: Duration = Duration::from_secs(2);
 
 /// The plan of a node on this host, whose configuration is the TOML `text`.
 pub fn link(catalog: &Catalog, text: &str) -> Result<Plan, ConfigError> {
@@ -24,6 +28,9 @@ pub enum NodeError {
     /// Its listeners could not.
     #[error(transparent)]
     Server(#[from] ServerError),
+    /// One of its ZeroMQ routes could not.
+    #[error(transparent)]
+    Route(#[from] RouteError),
 }
 
 /// A running node. Its methods block, so they must not be called from an asynchronous task.
@@ -31,6 +38,7 @@ pub enum NodeError {
 /// Dropping it without [`Node::stop`] is like a crash: nothing that was answered is lost.
 pub struct Node {
     pub(crate) server: Server,
+    routes: Routes,
     pub(crate) engine: Engine,
 }
 
@@ -41,12 +49,22 @@ impl Node {
     }
 
     pub(crate) fn serve(engine: Engine) -> Result<Self, NodeError> {
-        match Server::start(engine.gateway()) {
-            Ok(server) => Ok(Self { server, engine }),
-            Err(error) => {
-                Err(engine.stop(Instant::now()).map_or_else(NodeError::from, |()| error.into()))
-            }
+        match Self::start_bridges(&engine) {
+            Ok((server, routes)) => Ok(Self { server, routes, engine }),
+            Err(error) => Err(engine.stop(Instant::now()).map_or_else(NodeError::from, |()| error)),
         }
+    }
+
+    fn start_bridges(engine: &Engine) -> Result<(Server, Routes), NodeError> {
+        let (gateway, cores) = (engine.gateway(), &engine.gateway().plan().cores);
+        let (station, cpus) = (Station::Node(gateway.clone()), cores.pins(&cores.bridges));
+        let routes = Routes::start(engine.runtime(), gateway.transports(), station, &cpus)?;
+        let (registry, timers) = (gateway.registry(), gateway.timers());
+        let is_whole = || registry.components().iter().all(|it| it.trouble().is_none());
+        let whole = timers.within(REMOTE_WAIT, registry.until(|| is_whole().then_some(())));
+        engine.runtime().wait_for(whole);
+        let server = Server::start(gateway).inspect_err(|_| routes.stop(engine.runtime()))?;
+        Ok((server, routes))
     }
 
     /// The way in, for any thread or task.
@@ -62,8 +80,14 @@ impl Node {
     /// Stops listening, lets requests and domains drain for the plan's drain timeout, and ends
     /// every thread. The error is whatever made the node fail, if anything did.
     pub fn stop(self) -> Result<(), EngineError> {
-        let deadline = Instant::now() + self.gateway().plan().drain_timeout;
-        self.server.stop(deadline);
-        self.engine.stop(deadline)
+        let Self { server, routes, engine } = self;
+        let deadline = Instant::now() + engine.gateway().plan().drain_timeout;
+        routes.stop_intake(engine.runtime());
+        server.stop(deadline);
+        engine.drain(deadline);
+        // A remote domain needs its route to save its state.
+        engine.stop_domains();
+        routes.stop(engine.runtime());
+        engine.stop(Instant::now())
     }
 }

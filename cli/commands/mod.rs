@@ -2,6 +2,7 @@
 
 mod chores;
 mod doctor;
+mod host;
 mod ingest;
 mod keys;
 mod operate;
@@ -27,6 +28,9 @@ pub fn run(command: Command, catalog: &Catalog) -> anyhow::Result<Status> {
             ingest::validate(&Site::find(catalog, &data)?.plan(checking.overrides())?, input)
         }
         Command::Run { engine, listen } => run::run(&site(&engine.data)?, engine, *listen),
+        Command::Host { config: Some(config), .. } => host::host(catalog, config),
+        Command::Host { child, .. } => host::child(catalog, child),
+        Command::Keygen { file } => keys::generate(file),
         Command::Check { engine, graphviz } => run::check(&site(&engine.data)?, engine, *graphviz),
         Command::Status { data, name, json } => {
             status::status(&site(data)?, name.as_deref(), *json)

@@ -2,15 +2,14 @@
 
 use crate::arguments::EngineOptions;
 use crate::output::{Printable, complain, stdout};
+use crate::signals::watch_signals;
 use crate::site::Site;
 use crate::{Node, Status};
 use futures_lite::future::{FutureExt, block_on};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 use starplane_bridges::keys::ADMIN_FILE;
 use starplane_pipeline::{Overrides, Plan};
-use starplane_runtime::{Watermark, confine};
+use starplane_runtime::confine;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -44,7 +43,11 @@ pub fn run(
     options: &EngineOptions,
     listen: Option<SocketAddr>,
 ) -> anyhow::Result<Status> {
-    let plan = plan(site, options, listen)?;
+    let mut plan = plan(site, options, listen)?;
+    for child in plan.transports.iter_mut().filter_map(|route| route.child.as_mut()) {
+        // This stays the same program when its file is upgraded.
+        child.program.get_or_insert("/proc/self/exe".into());
+    }
     confine(&plan.cores.pins(&[plan.cores.control]))?;
     // Each connection takes a descriptor, and the usual soft limit is 1024.
     let files = getrlimit(Resource::Nofile);
@@ -79,26 +82,4 @@ pub fn run(
     })?;
     node.stop()?;
     Ok(Status::Done)
-}
-
-/// Rises to 1 at the first SIGTERM or SIGINT. The second ends the process, which is safe too.
-fn watch_signals() -> std::io::Result<Watermark> {
-    let (mut signals, signalled) = (Signals::new([SIGHUP, SIGINT, SIGTERM])?, Watermark::default());
-    let raised = signalled.clone();
-    let watch = move || {
-        for signal in signals.forever() {
-            if signal == SIGHUP {
-                complain(
-                    "note",
-                    "SIGHUP does nothing; restart the node to read its configuration again",
-                );
-            } else if raised.get() == 0 {
-                complain("note", "draining; a second signal stops at once");
-                raised.raise(1);
-            } else {
-                let _ = signal_hook::low_level::emulate_default_handler(signal);
-            }
-        }
-    };
-    std::thread::Builder::new().name("signals".into()).spawn(watch).map(|_| signalled)
 }

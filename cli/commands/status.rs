@@ -7,6 +7,7 @@ use futures_lite::future::block_on;
 use indicatif::{HumanBytes, HumanCount};
 use starplane_pipeline::Counts;
 use starplane_pipeline::domain::{Call, DomainStatus, NodeStatus, Port, Request, SubdomainStatus};
+use starplane_pipeline::transport::{Count, RouteStatus};
 use starplane_runtime::supervision::Snapshot;
 use starplane_runtime::{CpuList, DispatcherMetrics};
 use std::io::{self, Write};
@@ -75,7 +76,31 @@ fn print_node(out: &mut impl Write, node: &NodeStatus, listen: &str) -> io::Resu
         &node.dispatchers,
     ));
     table(out, &HEADINGS, &rows)?;
+    if !node.transports.is_empty() {
+        writeln!(out)?;
+        let headings = ["ROUTE", "PATTERN", "STATE", "RECEIVED", "SENT", "ADDRESS", "PROBLEMS"];
+        table(out, &headings, &node.transports.iter().map(route_row).collect::<Vec<_>>())?;
+    }
     print_reasons(out, &node.health_reasons)
+}
+
+fn route_row(
+    RouteStatus { name, pattern, addresses, supervisor, counts, .. }: &RouteStatus,
+) -> Vec<String> {
+    let count = |count: &Count| HumanCount(counts[count.name()]);
+    let problems = Count::ALL.iter().filter(|it| it.is_problem() && count(it).0 > 0);
+    let problems: Vec<_> = problems.map(|it| format!("{} {}", count(it), it.name())).collect();
+    let [received, sent] = [Count::Received, Count::Sent].map(|it| count(&it).to_string());
+    let state = supervisor.state.to_string();
+    vec![
+        name.clone(),
+        pattern.clone(),
+        state,
+        received,
+        sent,
+        addresses.join(" "),
+        problems.join(", "),
+    ]
 }
 
 fn print_domain(out: &mut impl Write, domain: &DomainStatus) -> io::Result<()> {

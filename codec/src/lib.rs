@@ -4,6 +4,7 @@
 //! - [`Splitter`] cuts a byte stream into [`Chunk`]s that can be checked in parallel.
 //! - [`Validator`] checks a document in one pass, and gives a [`Document`] or a [`Refusal`].
 //! - [`id`] makes the deterministic IDs of derived documents.
+//! - A [`Packet`] carries [`Envelope`]s between processes.
 //!
 //! ```
 //! use starplane_codec::{Contract, Limits, Validator};
@@ -16,6 +17,7 @@
 
 mod contract;
 mod document;
+mod envelope;
 pub mod id;
 pub mod json;
 mod refusal;
@@ -25,6 +27,7 @@ mod validate;
 
 pub use contract::{Contract, Dtype, SelectError, Selector};
 pub use document::{Document, Found};
+pub use envelope::{Envelope, Head, Packet, PacketError, PacketWriter};
 pub use refusal::{Category, Excerpt, Refusal, quote};
 pub use span::{ArchivedSpan, Span};
 pub use split::{Chunk, Form, LineSplitter, Part, Splitter, Supply};

@@ -156,6 +156,11 @@ impl Excerpt {
         excerpt.push(record);
         excerpt.finish()
     }
+
+    /// One that leaves nothing out, for a record that is refused for something other than its size.
+    pub fn whole(record: &[u8]) -> Self {
+        Self { prefix: record.into(), ..Self::of(record) }
+    }
 }
 
 /// Makes an [`Excerpt`] of a record that arrives in pieces.

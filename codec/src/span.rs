@@ -65,3 +65,11 @@ impl Span {
         &buffer[self.range()]
     }
 }
+
+impl ArchivedSpan {
+    /// Its offsets, which may be anything if it came from outside.
+    #[inline(always)]
+    pub(crate) fn range(&self) -> Range<usize> {
+        self.start.to_native() as usize..self.end.to_native() as usize
+    }
+}

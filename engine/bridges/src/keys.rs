@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use starplane_pipeline::Grant;
 use starplane_runtime::lock;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -21,102 +22,29 @@ const PREFIX: &str = "star_sk_v1_";
 /// The file in the data directory that the first start writes an administrator's key to.
 pub const ADMIN_FILE: &str = "admin.key";
 
-/// What a key may be allowed, apart from its datasets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Scope {
-    /// Everything, in every dataset.
-    #[serde(rename = "admin")]
-    Admin,
-    /// Reading documents and keyed state.
-    #[serde(rename = "documents:read")]
-    Read,
-    /// Sending and updating documents.
-    #[serde(rename = "documents:write")]
-    Write,
-    /// The bulk routes.
-    #[serde(rename = "documents:bulk")]
-    Bulk,
-    /// Deleting documents.
-    #[serde(rename = "documents:delete")]
-    Delete,
-    /// Using the scopes above on restricted documents too.
-    #[serde(rename = "documents:restricted")]
-    Restricted,
-    /// Sending documents of the dtype `target`.
-    #[serde(rename = "targets:dispatch")]
-    Dispatch,
-    /// Reading the node's status and events.
-    #[serde(rename = "domains:read")]
-    Status,
-    /// Starting, stopping and restarting domains.
-    #[serde(rename = "domains:control")]
-    Control,
-    /// Reading `/metrics`.
-    #[serde(rename = "metrics:read")]
-    Metrics,
-}
-
-impl Scope {
-    /// Every scope.
-    pub const ALL: [Self; 10] = [
-        Self::Admin,
-        Self::Read,
-        Self::Write,
-        Self::Bulk,
-        Self::Delete,
-        Self::Restricted,
-        Self::Dispatch,
-        Self::Status,
-        Self::Control,
-        Self::Metrics,
-    ];
-
-    /// Whether it is of no use without a dataset.
-    pub fn needs_datasets(self) -> bool {
-        !matches!(self, Self::Admin | Self::Status | Self::Control | Self::Metrics)
-    }
-}
-
-impl std::fmt::Display for Scope {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
 /// What is known of a key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Key {
     /// The public part of its token.
     pub id: String,
-    /// What its owner calls it.
-    pub name: String,
-    /// What it may do.
-    pub scopes: Vec<Scope>,
-    /// Where. `*` is every dataset.
-    pub datasets: Vec<String>,
+    /// Its name, and what it may do.
+    #[serde(flatten)]
+    pub grant: Arc<Grant>,
     /// When it was made.
     pub created: String,
 }
 
-impl Key {
-    /// A key that may do everything.
-    pub fn administrator(name: &str) -> Self {
-        Self { name: name.into(), scopes: vec![Scope::Admin], ..Self::default() }
+impl From<Grant> for Key {
+    fn from(grant: Grant) -> Self {
+        Self { grant: grant.into(), ..Self::default() }
     }
+}
 
-    /// Whether it has a scope.
-    pub fn has(&self, scope: Scope) -> bool {
-        self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
-    }
+impl std::ops::Deref for Key {
+    type Target = Arc<Grant>;
 
-    /// Whether it may be used in every dataset.
-    pub fn covers_all(&self) -> bool {
-        self.has(Scope::Admin) || self.datasets.iter().any(|dataset| dataset == "*")
-    }
-
-    /// Whether it may be used in a dataset.
-    pub fn covers(&self, dataset: &str) -> bool {
-        self.covers_all() || self.datasets.iter().any(|own| own == dataset)
+    fn deref(&self) -> &Arc<Grant> {
+        &self.grant
     }
 }
 
@@ -213,7 +141,7 @@ impl Keys {
         }
         self.change(|content| {
             content.bootstrapped = true;
-            match self.add(content, Key::administrator("admin")) {
+            match self.add(content, Grant::administrator("admin").into()) {
                 Err(KeyError::Taken(_)) => Ok(false),
                 token => self.write(ADMIN_FILE, format!("{}\n", token?).as_bytes()).map(|()| true),
             }
@@ -222,7 +150,7 @@ impl Keys {
 
     fn add(&self, content: &mut Content, key: Key) -> Result<String, KeyError> {
         if content.keys.iter().any(|entry| entry.key.name == key.name) {
-            return Err(KeyError::Taken(key.name));
+            return Err(KeyError::Taken(key.name.clone()));
         }
         let mut random = [0; 40];
         getrandom::fill(&mut random).map_err(|error| self.trouble(FILE)(error.into()))?;

@@ -4,11 +4,14 @@
 //! - [`http::Server`] serves the HTTP API to those with [`keys`], and two Unix sockets to the data
 //!   directory's owner.
 //! - [`Client`] is the other end of those sockets.
+//! - [`zeromq`] runs a plan's ZeroMQ routes, Star Router among them.
 
 mod client;
 pub mod http;
 pub mod keys;
 mod owner;
+mod star_router;
+pub mod zeromq;
 
 pub use client::{Client, ClientError, Lines, Upload};
 pub use owner::{Hello, Progress};

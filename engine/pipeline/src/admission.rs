@@ -69,7 +69,7 @@ impl Admission {
             (&gateway.shared.lanes, std::mem::take(&mut taken.loads).0, None);
         for &(actor, load) in &loads {
             if let Entry::Vacant(first) = self.refusals.entry(actor) {
-                let Err(refusal) = gateway.make_room(actor, terms.waits).await else { continue };
+                let Err(refusal) = gateway.make_room(actor, terms).await else { continue };
                 gateway.shared.events.overload(actor, gateway.pools[actor].generation(), &refusal);
                 first.insert(refusal);
             }
@@ -88,7 +88,8 @@ impl Admission {
 
 impl Gateway {
     /// Waits for room in a lane, for as long as its policy or the sender allows.
-    async fn make_room(&self, actor: usize, waits: bool) -> Result<(), Overload> {
+    async fn make_room(&self, actor: usize, terms: &Terms) -> Result<(), Overload> {
+        let waits = terms.waits;
         let (lane, plan) = (&self.shared.lanes[actor], &self.shared.plan.actors[actor]);
         let MailboxPlan { records_max, bytes_max, overload } = plan.mailbox;
         let shortage = || {
@@ -105,7 +106,7 @@ impl Gateway {
             let halted = self.registry.until(|| self.pools[actor].halted().map(drop));
             lane.eased.until(has_room).or(halted).or(self.watch.stopped()).await;
         } else if self
-            .timers
+            .timers()
             .within(overload.patience(), lane.eased.until(has_room))
             .await
             .is_some()
@@ -113,7 +114,9 @@ impl Gateway {
             return Ok(());
         }
         // Others may have taken the room that a waiting sender saw, but it has waited its turn.
-        match shortage().filter(|_| !waits || self.pools[actor].halted().is_some()) {
+        match shortage()
+            .filter(|_| !waits || !terms.is_deaf && self.pools[actor].halted().is_some())
+        {
             Some(fill) => Err(Overload::new(&plan.path, "mailbox", fill, overload)),
             None => Ok(()),
         }
@@ -156,6 +159,7 @@ fn withdraw<'a>(taken: &mut Taken, overload: impl Fn(Option<usize>) -> Option<&'
             let refusal = Refusal::new(Category::Overloaded, "$", message);
             Rejected {
                 refused: Refused { position, file: file.clone(), line, refusal },
+                file: batch.file_of(ordinal),
                 in_batch: false,
             }
         })));

@@ -78,6 +78,12 @@ pub struct Answer {
     /// A bit for each of the plan's actors that they went to.
     #[serde(skip)]
     pub actors: u64,
+    /// For [itemized](crate::Terms::itemized) terms, the counts of each file that has any here.
+    #[serde(skip)]
+    pub(crate) by_file: Vec<(u32, Counts)>,
+    /// Whether the rest of its chunk has yet to be answered.
+    #[serde(skip)]
+    pub(crate) is_partial: bool,
 }
 
 impl Answer {
@@ -91,6 +97,18 @@ impl Answer {
             _ => &mut self.counts.rejected,
         } += 1;
         self.refused.push(refused);
+    }
+
+    /// Moves what has been counted since the last call to a file's own counts.
+    pub(crate) fn close_file(&mut self, file: u32) {
+        if self.counts.read() > 0 {
+            self.by_file.push((file, std::mem::take(&mut self.counts)));
+        }
+    }
+
+    /// An answer that another process gave.
+    pub fn of(counts: Counts, refused: Vec<Refused>, overload: Option<Overload>) -> Self {
+        Self { counts, refused, overload, ..Self::default() }
     }
 
     /// Adds the answer to the records that came next.

@@ -30,11 +30,48 @@ impl Framing {
     pub fn of(decoding: Option<&crate::Decoding>) -> Self {
         if decoding.is_some() { Self::Lines } else { Self::Json }
     }
+
+    fn splitter(self, limits: Limits) -> AnySplitter {
+        match self {
+            Self::Json => AnySplitter::Json(Splitter::new(limits.bytes_max)),
+            Self::Lines => AnySplitter::Lines(LineSplitter::new(limits.bytes_max)),
+        }
+    }
+
+    /// Adds the records of a file that is all of `bytes[start..]`. It may start with a byte order
+    /// mark.
+    pub(crate) fn split_whole(
+        self,
+        limits: Limits,
+        bytes: &[u8],
+        start: usize,
+        file: u32,
+        parts: &mut Vec<Part>,
+    ) {
+        let text = bytes[start..].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes[start..]);
+        self.splitter(limits).split(bytes, bytes.len() - text.len(), Supply::Ended, file, parts);
+    }
 }
 
 enum AnySplitter {
     Json(Splitter),
     Lines(LineSplitter),
+}
+
+impl AnySplitter {
+    fn split(
+        &mut self,
+        bytes: &[u8],
+        start: usize,
+        supply: Supply,
+        file: u32,
+        parts: &mut Vec<Part>,
+    ) -> usize {
+        match self {
+            Self::Json(splitter) => splitter.split(bytes, start, supply, file, parts),
+            Self::Lines(splitter) => splitter.split(bytes, start, supply, file, parts),
+        }
+    }
 }
 
 /// A buffer that goes back to its chunker when the last slice of it is dropped.
@@ -87,10 +124,7 @@ impl Chunker {
     /// Starts the next file.
     pub fn begin(&mut self, name: &str) {
         self.files.push(name.into());
-        self.splitter = Some(match self.framing {
-            Framing::Json => AnySplitter::Json(Splitter::new(self.limits.bytes_max)),
-            Framing::Lines => AnySplitter::Lines(LineSplitter::new(self.limits.bytes_max)),
-        });
+        self.splitter = Some(self.framing.splitter(self.limits));
     }
 
     /// Where the next bytes go. It is never empty after [`Chunker::take`].
@@ -117,10 +151,8 @@ impl Chunker {
     pub fn split(&mut self, supply: Supply) {
         let (bytes, file, parts) =
             (&self.buffer[..self.filled], self.files.len() as u32 - 1, &mut self.parts);
-        let split = match self.splitter.as_mut().expect("a file has begun") {
-            AnySplitter::Json(splitter) => splitter.split(bytes, self.split, supply, file, parts),
-            AnySplitter::Lines(splitter) => splitter.split(bytes, self.split, supply, file, parts),
-        };
+        let splitter = self.splitter.as_mut().expect("a file has begun");
+        let split = splitter.split(bytes, self.split, supply, file, parts);
         self.split = if supply == Supply::Ended { self.filled } else { split };
     }
 
@@ -155,7 +187,7 @@ impl Chunker {
     /// The records of a text that is all at hand.
     pub fn whole(name: &str, bytes: Bytes, limits: Limits) -> Chunk {
         let mut parts = Vec::new();
-        Splitter::new(limits.bytes_max).split(&bytes, 0, Supply::Ended, 0, &mut parts);
+        Framing::Json.split_whole(limits, &bytes, 0, 0, &mut parts);
         Chunk { bytes, files: vec![name.into()], parts }
     }
 }

@@ -85,8 +85,10 @@ impl Decoding {
                 .into());
         }
         let refuse = |problem: &str| {
-            let whole = Excerpt { prefix: line.into(), ..Excerpt::of(line) };
-            Box::new((Refusal::new(Category::Undecodable, "$", problem), Some(whole)))
+            Box::new((
+                Refusal::new(Category::Undecodable, "$", problem),
+                Some(Excerpt::whole(line)),
+            ))
         };
         let text =
             str::from_utf8(line).map_err(|_| refuse("the line is not UTF-8; convert the file"))?;

@@ -2,8 +2,9 @@
 
 use crate::domain::Events;
 use crate::shard::{Derivation, Dispatch, Shared};
+use crate::transport::Transport;
 use crate::{Gateway, Plan, tree};
-use starplane_runtime::supervision::{HandleError, Stop};
+use starplane_runtime::supervision::{Component, HandleError, Stop};
 use starplane_runtime::{Clock, Failure, Runtime, StartError, Stopped, SystemClock};
 use starplane_store::{Disk, HostDisk, Recovered, TornTail};
 use std::sync::Arc;
@@ -22,7 +23,7 @@ pub enum EngineError {
     #[error(transparent)]
     Failed(#[from] Failure),
     /// A component that is needed is not running.
-    #[error("{0}; its records are stored, and wait until it is started")]
+    #[error("{0}; its records are stored, and wait for it")]
     Halted(HandleError),
     /// What was asked for cannot be done.
     #[error("{0}")]
@@ -66,14 +67,15 @@ impl Engine {
     ) -> Result<Self, EngineError> {
         let (runtime, plan) = (Runtime::start(&plan.cores)?, Arc::new(plan));
         let mut recovered = Recovered::open(disk.clone(), clock, plan.cores.store.len())?;
-        let (dispatch, inboxes) = Dispatch::resume(&plan, &recovered, runtime.timers());
+        let (transports, timers) = (Transport::all(&plan), runtime.timers().clone());
+        let (dispatch, inboxes) = Dispatch::resume(&plan, &recovered, &transports, &timers);
         let (picker, lanes) = (dispatch.picker.clone(), dispatch.lanes.clone());
         let (torn_tail, are_routes_new) = (recovered.torn_tail.take(), picker.are_routes_new);
         let dispatcher = runtime.dispatcher("services/persistence", &plan.cores.store, 1000);
         let store = recovered.start(&dispatcher, plan.store, Some(Box::new(dispatch)))?;
-        let events = Arc::new(Events::new(&plan));
+        let (events, outcomes) = (Arc::new(Events::new(&plan)), Default::default());
         let shared =
-            Arc::new(Shared { plan, store, picker, lanes, events, outcomes: Default::default() });
+            Arc::new(Shared { plan, store, picker, lanes, events, outcomes, transports, timers });
         let gateway = tree::grow(&runtime, shared, inboxes, dispatcher, disk);
         let engine = Self { torn_tail, are_routes_new, runtime, gateway };
         let started = engine.wait(async {
@@ -107,22 +109,39 @@ impl Engine {
         self.close().and(settled).map(|()| derivation)
     }
 
+    /// The executors, on which bridges supervise their threads.
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
     /// Lets the domains drain until `deadline`, and stops. What they have not done by then waits in
     /// the log for the next start.
     pub fn stop(self, deadline: Instant) -> Result<(), EngineError> {
-        let gateway = &self.gateway;
-        let running = gateway.pools.iter().enumerate().filter(|(_, pool)| pool.halted().is_none());
-        let drained = gateway.settle(running.fold(0, |actors, (actor, _)| actors | 1 << actor));
-        let _ =
-            self.wait(async { Ok::<_, Stopped>(gateway.timers.before(deadline, drained).await) });
+        self.drain(deadline);
         self.close()
+    }
+
+    /// Waits until the domains that are running have done all that they can, or until `deadline`.
+    pub fn drain(&self, deadline: Instant) {
+        let gateway = &self.gateway;
+        let is_working = |pool: &Arc<Component>| {
+            pool.halted().is_none() && pool.children().iter().all(|it| it.trouble().is_none())
+        };
+        let working = gateway.pools.iter().enumerate().filter(|(_, pool)| is_working(pool));
+        let drained = gateway.settle(working.fold(0, |actors, (actor, _)| actors | 1 << actor));
+        self.runtime.wait_for(gateway.timers().before(deadline, drained));
+    }
+
+    /// Stops every domain and service, so that their state is saved. The store stays open.
+    pub fn stop_domains(&self) {
+        self.runtime.wait_for(self.gateway.registry.stop(Stop::Discard));
     }
 
     /// Stops the tree, saves the cursors and the index, and ends every thread.
     fn close(self) -> Result<(), EngineError> {
         let (gateway, failure) = (&self.gateway, self.gateway.failure());
+        self.stop_domains();
         let closed = self.wait(async {
-            gateway.registry.stop(Stop::Discard).await;
             gateway.shared.store.close().await;
             Ok::<_, Stopped>(())
         });

@@ -3,9 +3,10 @@
 use crate::domain::{Desk, DomainEvent};
 use crate::intake::Intake;
 use crate::shard::{Derivation, Shared};
+use crate::transport::Transport;
 use crate::{EngineError, Plan};
 use futures_lite::FutureExt;
-use starplane_runtime::supervision::{Component, Registry};
+use starplane_runtime::supervision::{Component, Notice, Registry};
 use starplane_runtime::{
     Budget, Bus, Dispatcher, DispatcherMetrics, Pool, Stopped, Timers, Watch, lock, oneshot,
 };
@@ -40,7 +41,6 @@ pub struct Parts {
     /// For each of its domains.
     pub(crate) desks: Vec<Desk>,
     pub(crate) disk: Arc<dyn Disk>,
-    pub(crate) timers: Timers,
     pub(crate) watch: Watch,
     /// Held during a chore, so that they take turns.
     pub(crate) chores: Budget,
@@ -70,6 +70,24 @@ impl Gateway {
         &self.registry
     }
 
+    /// Its routes to other processes. A bridge starts them.
+    pub fn transports(&self) -> &[Arc<Transport>] {
+        &self.shared.transports
+    }
+
+    /// Whether every required component and route is working.
+    pub fn is_ready(&self) -> bool {
+        let mut required = self.transports().iter().filter(|it| it.plan.required);
+        self.registry.root().is_ready()
+            && required.all(|route| route.component.get().is_some_and(|it| it.is_ready()))
+    }
+
+    /// Tells the node's events of each change in a tree of components that a bridge keeps.
+    pub fn observer(&self) -> impl Fn(Notice) + Send + Sync + 'static {
+        let events = self.shared.events.clone();
+        move |notice| events.lifecycle(notice)
+    }
+
     /// The events of the whole node.
     pub fn events(&self) -> &Bus<Arc<DomainEvent>> {
         &self.shared.events.node
@@ -77,7 +95,7 @@ impl Gateway {
 
     /// The engine's timers.
     pub fn timers(&self) -> &Timers {
-        &self.timers
+        &self.shared.timers
     }
 
     /// The dispatchers that belong to no domain.
@@ -151,7 +169,7 @@ impl Gateway {
             let mut seen = None;
             while seen != Some(committed.get()) {
                 seen = Some(committed.get());
-                self.timers.sleep_until(Instant::now() + pause).await;
+                self.timers().sleep_until(Instant::now() + pause).await;
             }
             for executor in 0..self.validation_dispatcher.executors() {
                 let (done, ended) = oneshot::channel();

@@ -39,6 +39,8 @@ pub(crate) struct Taken {
 
 pub(crate) struct Rejected {
     pub refused: Refused,
+    /// The position of its file among the chunk's.
+    pub file: u32,
     /// Whether the batch has a record for it. Faulty punctuation leaves no bytes to quarantine, and
     /// what the sender may not store is not kept.
     pub in_batch: bool,
@@ -120,9 +122,9 @@ fn take_in(
             }
         };
         if let Some((refusal, in_batch)) = refusal {
-            let file = chunk.files[file as usize].clone();
-            rejected
-                .push(Rejected { refused: Refused { position, file, line, refusal }, in_batch });
+            let refused =
+                Refused { position, file: chunk.files[file as usize].clone(), line, refusal };
+            rejected.push(Rejected { refused, file, in_batch });
         }
         position += 1;
         if position == SAMPLE_RECORDS {

@@ -11,6 +11,7 @@
 //! domains through a [`DomainHandle`](domain::DomainHandle). A [`Checker`] does the contract check
 //! alone.
 
+mod access;
 mod admission;
 mod answer;
 mod catalog;
@@ -20,17 +21,21 @@ mod config;
 mod decoder;
 pub mod domain;
 mod engine;
+mod funnel;
 mod gateway;
 mod intake;
 mod maintenance;
+mod outbox;
 mod plan;
 mod reader;
 mod shard;
 mod source;
 pub mod transform;
+pub mod transport;
 mod tree;
 pub mod workflow;
 
+pub use access::{Grant, Scope};
 pub use answer::{Answer, Counts, Refused};
 pub use catalog::Catalog;
 pub use checker::Checker;
@@ -38,9 +43,11 @@ pub use chunker::{Chunker, Framing};
 pub use config::{Config, ConfigError};
 pub use decoder::{Decoder, Decoding};
 pub use engine::{Engine, EngineError};
+pub use funnel::{Funnel, Offer};
 pub use gateway::Gateway;
 pub use maintenance::{Chore, REMOTE_ORIGIN, Tally};
-pub use plan::{ActorPlan, DomainPlan, HttpPlan, Overrides, Plan, Route};
+pub use outbox::Page;
+pub use plan::{ActorPlan, DomainPlan, HttpPlan, Overrides, Plan, Purpose, Route};
 pub use reader::{ReadError, Reader};
-pub use shard::Derivation;
+pub use shard::{Derivation, DomainHost};
 pub use source::{Answers, Screen, Source, Terms};

@@ -34,6 +34,12 @@ pub struct Terms {
     /// Whether it waits for an actor that lags, whatever that actor's overload policy. It is then
     /// refused only by one that is full and has halted.
     pub waits: bool,
+    /// Whether it cannot be told of an overload. It must also wait, and what it sends to an actor
+    /// that has halted is stored, however much already waits for that actor.
+    pub is_deaf: bool,
+    /// Whether each file of a chunk is a message with an outcome of its own. An overload then lasts
+    /// no longer than its chunk.
+    pub itemized: bool,
     /// Whether one refusal keeps all of its chunk from being stored. The others get no outcome.
     pub all_or_none: bool,
     /// Whether its documents are restricted, whatever they say.
@@ -46,8 +52,10 @@ pub struct Terms {
 
 impl Default for Terms {
     fn default() -> Self {
-        let (decoding, waits, all_or_none, restricted, screen, guard) = Default::default();
-        Self { intent: Intent::Ingest, decoding, waits, all_or_none, restricted, screen, guard }
+        let (decoding, screen, guard) = Default::default();
+        let [waits, is_deaf, itemized, all_or_none, restricted] = [false; _];
+        let intent = Intent::Ingest;
+        Self { intent, decoding, waits, is_deaf, itemized, all_or_none, restricted, screen, guard }
     }
 }
 
@@ -67,6 +75,8 @@ struct Submitted {
     rejected: Vec<Rejected>,
     overload: Option<Overload>,
     admitted: Admitted,
+    is_itemized: bool,
+    is_partial: bool,
     _permits: Arc<[Permit]>,
 }
 
@@ -118,10 +128,14 @@ impl Gateway {
     ) -> Result<(), Stopped> {
         let (refusals, mut admission) = (Budget::new(REFUSED_BYTES_MAX), Admission::default());
         while let Some(mut next) = chunks.recv().await {
+            if terms.itemized {
+                admission = Admission::default();
+            }
             loop {
                 let mut taken = next.await?;
                 let (permit, rest) = (refusals.acquire(0).await, taken.rest.take());
                 let submitted = self.sequence(&mut admission, terms, taken).await?;
+                let submitted = Submitted { is_partial: rest.is_some(), ..submitted };
                 permit.grow(submitted.rejected.len() * REFUSAL_BYTES);
                 answers.send(Some((submitted, permit))).await?;
                 let Some(rest) = rest else { break };
@@ -140,7 +154,8 @@ impl Gateway {
         let (admitted, overload) = admission.admit(self, terms, &mut taken).await;
         let Taken { batch, rejected, permits, .. } = taken;
         let ticket = self.shared.store.submit(batch).await?;
-        Ok(Submitted { ticket, rejected, overload, admitted, _permits: permits })
+        let (is_itemized, is_partial, _permits) = (terms.itemized, false, permits);
+        Ok(Submitted { ticket, rejected, overload, admitted, is_itemized, is_partial, _permits })
     }
 }
 
@@ -182,18 +197,26 @@ impl Submitted {
     async fn answer(self) -> Result<Answer, Stopped> {
         let Receipt { batch, outcomes, unkept } = self.ticket.await?;
         let (overload, actors) = (self.overload, self.admitted.actors());
-        let mut answer = Answer { unkept, overload, actors, ..Answer::default() };
+        let (is_partial, mut current) = (self.is_partial, 0);
+        let mut answer = Answer { unkept, overload, actors, is_partial, ..Answer::default() };
+        let mut enter = |answer: &mut Answer, file| {
+            if self.is_itemized && file != current {
+                answer.close_file(std::mem::replace(&mut current, file));
+            }
+        };
         let (mut rejected, mut outcomes) =
             (self.rejected.into_iter().peekable(), outcomes.into_iter().enumerate());
         for position in 0.. {
-            if let Some(Rejected { refused, in_batch }) =
+            if let Some(Rejected { refused, file, in_batch }) =
                 rejected.next_if(|it| it.refused.position == position)
             {
+                enter(&mut answer, file);
                 answer.refuse(refused);
                 in_batch.then(|| outcomes.next());
                 continue;
             }
             let Some((ordinal, outcome)) = outcomes.next() else { break };
+            enter(&mut answer, batch.file_of(ordinal));
             let refuse = |refusal| {
                 let (file, line) = batch.origin(ordinal);
                 Refused { position, file: file.clone(), line, refusal }
@@ -209,6 +232,8 @@ impl Submitted {
                 Outcome::Rejected => unreachable!("intake listed it"),
             }
         }
+        enter(&mut answer, u32::MAX);
+        answer.by_file.iter().for_each(|&(_, counts)| answer.counts += counts);
         *lock(&self.admitted.shared.outcomes) += answer.counts;
         Ok(answer)
     }

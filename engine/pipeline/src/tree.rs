@@ -83,8 +83,7 @@ pub(crate) fn grow(
         vec![services, domains],
     );
 
-    let (registry, timers, watch) =
-        (tree.start(), runtime.timers().clone(), runtime.watch().clone());
+    let (registry, watch) = (tree.start(), runtime.watch().clone());
     let (streams, chores) = (Budget::new(STREAM_BYTES_MAX), Budget::new(1));
     Gateway(Arc::new(Parts {
         shared,
@@ -97,7 +96,6 @@ pub(crate) fn grow(
         dispatchers,
         desks,
         disk,
-        timers,
         watch,
         chores,
     }))

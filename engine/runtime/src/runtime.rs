@@ -150,6 +150,11 @@ impl Runtime {
         block_on(self.watch.guard(future))
     }
 
+    /// Like [`Runtime::block_on`], for a future that cannot fail, and whose result is of no use.
+    pub fn wait_for(&self, future: impl Future) {
+        let _ = self.block_on(async { Ok::<_, Stopped>(future.await) });
+    }
+
     /// Ends every task and thread, and returns the first failure, if there was one.
     pub fn stop(mut self) -> Result<(), Failure> {
         self.join();

@@ -79,18 +79,23 @@ impl Timers {
         lock(&self.0.waiting).wakers.len()
     }
 
+    /// Wakes the timers that are due, and says how long it is until the next. A thread that has
+    /// timers of its own calls this before it sleeps.
+    pub fn fire(&self) -> Option<Duration> {
+        let (now, mut waiting) = (Instant::now(), lock(&self.0.waiting));
+        let due: Vec<_> = waiting.wakers.extract_if(..(now, u64::MAX), |_, _| true).collect();
+        waiting.alarm = waiting.wakers.first_key_value().map(|(key, _)| key.0);
+        let alarm = waiting.alarm;
+        drop(waiting);
+        due.into_iter().for_each(|(_, waker)| waker.wake());
+        alarm.map(|alarm| alarm - now)
+    }
+
     /// Wakes each timer when it is due. This never ends.
     pub(crate) async fn drive(&self) {
         loop {
             let hastened = self.0.hastened.reached(self.0.hastened.get() + 1);
-            let (due, alarm) = {
-                let mut waiting = lock(&self.0.waiting);
-                let later = waiting.wakers.split_off(&(Instant::now(), u64::MAX));
-                waiting.alarm = later.first_key_value().map(|(key, _)| key.0);
-                (std::mem::replace(&mut waiting.wakers, later), waiting.alarm)
-            };
-            due.into_values().for_each(Waker::wake);
-            match alarm.map(|alarm| alarm.saturating_duration_since(Instant::now())) {
+            match self.fire() {
                 Some(wait) => hastened.or(glommio::timer::sleep(wait)).await,
                 None => hastened.await,
             }

@@ -127,6 +127,12 @@ impl Batch {
         (&self.files[file as usize], line)
     }
 
+    /// The position of that file among the batch's.
+    #[inline]
+    pub fn file_of(&self, ordinal: usize) -> u32 {
+        self.offers[ordinal].origin.file
+    }
+
     #[inline]
     fn locate(&self, body: Span) -> (&Bytes, Span) {
         match body.start().checked_sub(self.bytes.len()) {

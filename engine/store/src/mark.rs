@@ -76,6 +76,11 @@ impl MarkFile {
         Ok(Self { file: directory.open(FILE, Access::Write)?, last })
     }
 
+    /// How often it has been written.
+    pub fn turn(&self) -> u64 {
+        self.last.turn
+    }
+
     /// Makes a new mark durable. Without `cursors`, they stay as they were.
     pub fn write(&mut self, committed: u64, cursors: Option<Cursors>) -> Result<(), Error> {
         let mark = &mut self.last;

@@ -251,6 +251,11 @@ impl Record {
         text(self.label.fields.key, &self.body)
     }
 
+    /// Whether it is the tombstone of a document that was never stored.
+    pub fn is_unowned(&self) -> bool {
+        self.label.kind == Kind::Tombstone && self.label.fields.dtype.is_empty()
+    }
+
     /// Whether both are the same record, byte for byte.
     pub fn is_same(&self, other: &Self) -> bool {
         self.label == other.label && self.body == other.body

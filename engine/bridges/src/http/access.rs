@@ -3,13 +3,12 @@
 use super::failure::{Answered, Failure};
 use super::request::{Correlation, text};
 use super::{Api, Door};
-use crate::keys::{Key, Scope};
+use crate::keys::Key;
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use starplane_codec::{Category, Refusal, quote};
-use starplane_pipeline::{REMOTE_ORIGIN, Screen, Terms};
-use starplane_store::{Guard, Kind, Record};
+use starplane_pipeline::{Grant, REMOTE_ORIGIN, Scope, Screen, Terms};
+use starplane_store::{Guard, Record};
 use std::sync::Arc;
 
 /// An authenticated caller.
@@ -31,7 +30,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
         if parts.extensions.get::<Door>().is_some_and(|&door| door != Door::Public) {
             return Ok(Self {
                 api: api.clone(),
-                key: Key::administrator("owner").into(),
+                key: Key::from(Grant::administrator("owner")).into(),
                 correlation,
                 token: None,
             });
@@ -58,10 +57,7 @@ fn authenticate(api: &Api, token: &str) -> Answered<Arc<Key>> {
 
 impl Caller {
     pub fn require(&self, scope: Scope) -> Answered<()> {
-        self.key
-            .has(scope)
-            .then_some(())
-            .ok_or_else(|| Failure::denied(format!("this key lacks the scope `{scope}`")))
+        Ok(self.key.require(scope)?)
     }
 
     /// Requires that the key has not been revoked since the request began.
@@ -71,18 +67,12 @@ impl Caller {
 
     /// Whether a stored record is within the key's reach.
     pub async fn reaches(&self, record: &Record) -> Answered<bool> {
-        Ok(self.key.covers(&record.dataset())
-            && (self.key.has(Scope::Restricted) || !self.api.gateway.is_restricted(record).await?))
+        Ok(self.api.gateway.shows(&self.key, record).await?)
     }
 
     /// The document with this ID. One that is out of reach is as good as absent.
     pub async fn find(&self, id: &str) -> Answered<Option<Record>> {
-        Ok(match self.api.gateway.store().get(id).await? {
-            Some(record) if record.label.kind.is_document() && self.reaches(&record).await? => {
-                Some(record)
-            }
-            _ => None,
-        })
+        Ok(self.api.gateway.find(&self.key, id).await?)
     }
 
     /// What its documents are called in quarantine.
@@ -92,45 +82,14 @@ impl Caller {
 
     /// The terms that keep its documents within its datasets.
     pub fn terms(&self) -> Terms {
-        let is_bound = !self.key.has(Scope::Admin);
-        Terms {
-            screen: is_bound.then(|| self.screen()),
-            guard: is_bound.then(|| self.guard()),
-            ..Terms::default()
-        }
+        self.key.terms(self.api.gateway.plan())
     }
 
     pub fn screen(&self) -> Screen {
-        let (key, target) = (self.key.clone(), self.api.gateway.plan().contract().dtype("target"));
-        let covers_all = key.covers_all();
-        Arc::new(move |document, _| {
-            let (path, problem) = if !covers_all && !key.covers(&document.dataset()) {
-                (
-                    "$.dataset",
-                    format!("this key may not write to the dataset {}", quote(&document.dataset())),
-                )
-            } else if Some(document.dtype) == target && !key.has(Scope::Dispatch) {
-                ("$.dtype", format!("this key lacks the scope `{}`", Scope::Dispatch))
-            } else {
-                return Ok(());
-            };
-            Err(Refusal::new(Category::Forbidden, path, problem))
-        })
+        self.key.screen(self.api.gateway.plan())
     }
 
-    /// IDs are unique across datasets, so the stored document's dataset counts too.
     pub fn guard(&self) -> Guard {
-        let (key, plan) = (self.key.clone(), self.api.gateway.plan().clone());
-        Arc::new(move |stored, _| {
-            let (dataset, label) = (stored.dataset(), &stored.label);
-            let is_secret = label.kind != Kind::Placeholder
-                && plan.is_restricted(label.restricted, &dataset, &stored.dtype());
-            is_unowned(stored) || key.covers(&dataset) && (!is_secret || key.has(Scope::Restricted))
-        })
+        self.key.guard(self.api.gateway.plan())
     }
-}
-
-/// Whether a record is the tombstone of a document that was never stored.
-pub(super) fn is_unowned(record: &Record) -> bool {
-    record.label.kind == Kind::Tombstone && record.dtype().is_empty()
 }

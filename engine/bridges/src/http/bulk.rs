@@ -4,13 +4,13 @@
 use super::access::Caller;
 use super::failure::{Answered, Failure};
 use super::request::{InPath, JsonBody};
-use crate::keys::Scope;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use starplane_codec::{Chunk, Form, Part, Refusal, Span};
+use starplane_pipeline::Scope;
 use starplane_pipeline::{Answer, Refused, Terms};
 use starplane_runtime::lock;
 use std::collections::VecDeque;

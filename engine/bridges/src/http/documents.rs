@@ -1,9 +1,8 @@
 //! The routes for one document.
 
-use super::access::{Caller, is_unowned};
+use super::access::Caller;
 use super::failure::{Answered, Failure};
 use super::request::{InPath, JsonBody, text};
-use crate::keys::Scope;
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
@@ -12,6 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use starplane_codec::{Category, Chunk, Form, Part, Refusal, Span, json, quote};
+use starplane_pipeline::Scope;
 use starplane_pipeline::{Answer, Counts, Screen, Terms};
 use starplane_runtime::{Slot, Stopped};
 use starplane_store::{Guard, Intent, Kind, Outcome, Record};
@@ -142,7 +142,7 @@ pub(super) async fn update(
         let stored = gateway.store().get(&id).await?;
         // One that is out of reach is as good as absent, until the store refuses to replace it.
         let is_open = match &stored {
-            Some(record) => is_unowned(record) || caller.reaches(record).await?,
+            Some(record) => record.is_unowned() || caller.reaches(record).await?,
             None => true,
         };
         let current = stored.as_ref().filter(|record| is_open && record.label.kind.is_document());

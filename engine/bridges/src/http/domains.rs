@@ -4,7 +4,6 @@ use super::Api;
 use super::access::Caller;
 use super::failure::{Answered, Failure};
 use super::request::{Correlation, InPath, InQuery};
-use crate::keys::Scope;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -12,7 +11,7 @@ use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::json;
 use starplane_codec::{Contract, quote};
-use starplane_pipeline::domain::{Call, DomainStatus, NodeStatus, Port, Reply, Request};
+use starplane_pipeline::domain::{Call, Reply, Request};
 use std::sync::Arc;
 
 pub(super) async fn about() -> Response {
@@ -32,36 +31,19 @@ pub(super) async fn ready(
     State(api): State<Arc<Api>>,
     Extension(Correlation(id)): Extension<Correlation>,
 ) -> Answered {
-    if api.stopping.is_cancelled() || !api.gateway.registry().root().is_ready() {
+    if api.stopping.is_cancelled() || !api.gateway.is_ready() {
         let message = "a required component is not running; `starplane status` says which";
         return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "unready", message));
     }
     Ok(Json(json!({ "msg": "ready", "status": "info", "correlation_id": id })).into_response())
 }
 
-impl Caller {
-    /// A domain's routes name datasets, and a key learns only of its own.
-    fn censor(&self, mut domain: DomainStatus) -> DomainStatus {
-        domain.routes.retain(|route| route.dataset == "*" || self.key.covers(&route.dataset));
-        domain
-    }
-
-    async fn node(&self) -> Answered<NodeStatus> {
-        self.require(Scope::Status)?;
-        let node = self.api.gateway.status().await?;
-        Ok(NodeStatus {
-            domains: node.domains.into_iter().map(|it| self.censor(it)).collect(),
-            ..node
-        })
-    }
-}
-
 pub(super) async fn node(caller: Caller) -> Answered {
-    Ok(Json(caller.node().await?).into_response())
+    Ok(Json(caller.api.gateway.status_as(&caller.key).await?).into_response())
 }
 
 pub(super) async fn list(caller: Caller) -> Answered {
-    Ok(Json(caller.node().await?.domains).into_response())
+    Ok(Json(caller.api.gateway.status_as(&caller.key).await?.domains).into_response())
 }
 
 /// Which part and generation of a domain is meant.
@@ -72,16 +54,10 @@ pub(super) struct Meant {
     generation: Option<u64>,
 }
 
-async fn call(
-    caller: &Caller,
-    scope: Scope,
-    domain: String,
-    meant: Meant,
-    request: Request,
-) -> Answered<Reply> {
-    caller.require(scope)?;
+async fn call(caller: &Caller, domain: String, meant: Meant, request: Request) -> Answered<Reply> {
     let name = meant.subdomain.map(|subdomain| format!("{domain}/{subdomain}")).unwrap_or(domain);
-    Ok(caller.api.gateway.call(Call { name, generation: meant.generation, request }).await?)
+    let call = Call { name, generation: meant.generation, request };
+    Ok(caller.api.gateway.call_as(&caller.key, call).await?)
 }
 
 pub(super) async fn status(
@@ -89,29 +65,29 @@ pub(super) async fn status(
     InPath(domain): InPath<String>,
     InQuery(meant): InQuery<Meant>,
 ) -> Answered {
-    let reply = call(&caller, Scope::Status, domain, meant, Request::Status).await?;
-    Ok(Json(caller.censor(reply.into_status()?)).into_response())
+    let reply = call(&caller, domain, meant, Request::Status).await?;
+    Ok(Json(reply.into_status()?).into_response())
 }
 
 /// Defines routes whose answer is the domain's health.
 macro_rules! lifecycle {
-    ($($route:ident: $scope:ident, $request:ident;)*) => {$(
+    ($($route:ident: $request:ident;)*) => {$(
         pub(super) async fn $route(
             caller: Caller,
             InPath(domain): InPath<String>,
             InQuery(meant): InQuery<Meant>,
         ) -> Answered {
-            let reply = call(&caller, Scope::$scope, domain, meant, Request::$request).await?;
+            let reply = call(&caller, domain, meant, Request::$request).await?;
             Ok(Json(reply.into_health()?).into_response())
         }
     )*};
 }
 
 lifecycle! {
-    health: Status, Health;
-    start: Control, Start;
-    stop: Control, Stop;
-    restart: Control, Restart;
+    health: Health;
+    start: Start;
+    stop: Stop;
+    restart: Restart;
 }
 
 pub(super) async fn state(
@@ -119,14 +95,8 @@ pub(super) async fn state(
     InPath((domain, key)): InPath<(String, String)>,
     InQuery(meant): InQuery<Meant>,
 ) -> Answered {
-    if !caller.key.covers_all() {
-        return Err(Failure::denied(
-            "a key's state spans datasets, so this needs a key for all of them",
-        ));
-    }
     let request = Request::State { key: key.clone(), waits: false };
-    let mut found = call(&caller, Scope::Read, domain, meant, request).await?.into_states()?;
-    found.states.retain(|state| !state.restricted || caller.key.has(Scope::Restricted));
+    let found = call(&caller, domain, meant, request).await?.into_states()?;
     if found.states.is_empty() && !found.behind {
         let message = format!("nothing that this key may see is remembered of {}", quote(&key));
         return Err(Failure::new(StatusCode::NOT_FOUND, "state_not_found", message));

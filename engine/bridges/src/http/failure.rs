@@ -139,13 +139,15 @@ impl From<CallError> for Failure {
             CallError::Handle(HandleError::Stale { .. }) => {
                 (StatusCode::CONFLICT, "stale_component_handle")
             }
-            CallError::Handle(HandleError::Forbidden { .. }) => {
+            CallError::Handle(HandleError::Forbidden { .. }) | CallError::Forbidden(_) => {
                 (StatusCode::FORBIDDEN, "access_denied")
             }
-            CallError::Handle(HandleError::Unavailable { .. }) => {
+            CallError::Handle(HandleError::Unavailable { .. }) | CallError::NoRoute(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "component_unavailable")
             }
-            CallError::OutcomeUnknown(_) => (StatusCode::SERVICE_UNAVAILABLE, "outcome_unknown"),
+            CallError::OutcomeUnknown(_)
+            | CallError::DeadlineExceeded(_)
+            | CallError::Protocol(_) => (StatusCode::SERVICE_UNAVAILABLE, "outcome_unknown"),
         };
         Self::new(status, code, error)
     }

@@ -3,11 +3,12 @@
 
 use super::access::Caller;
 use super::failure::Answered;
-use crate::keys::Scope;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use starplane_pipeline::Counts;
+use starplane_pipeline::Scope;
 use starplane_pipeline::domain::{NodeStatus, SubdomainStatus};
+use starplane_pipeline::transport::Count;
 use starplane_runtime::{Latency, LatencySummary, lock};
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -122,6 +123,15 @@ impl Page {
                 &labels,
                 dispatcher.busy_seconds,
             );
+        }
+        for route in &node.transports {
+            let labels = format!("route=\"{}\"", route.name);
+            let is_ready = u8::from(route.supervisor.ready);
+            self.put("route_ready", "Whether it is working.", &labels, is_ready);
+            for count in Count::ALL {
+                let name = format!("route_{}_total", count.name());
+                self.put(&name, count.help(), &labels, route.counts[count.name()]);
+            }
         }
         self.actor(&node.transforms);
         for domain in &node.domains {

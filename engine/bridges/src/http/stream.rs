@@ -4,7 +4,6 @@
 use super::access::Caller;
 use super::failure::{Answered, Failure};
 use super::request::{InQuery, is_encoded};
-use crate::keys::Scope;
 use crate::owner::Reading;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -13,6 +12,7 @@ use futures_util::StreamExt;
 use serde::Serialize;
 use serde_json::json;
 use starplane_codec::Supply;
+use starplane_pipeline::Scope;
 use starplane_pipeline::{Answer, Answers, Chunker, Counts, Framing, Refused, Source, Terms};
 use starplane_runtime::{Overload, Stopped};
 use std::io::Read;

@@ -4,11 +4,11 @@ use super::access::Caller;
 use super::failure::{Answered, Failure};
 use super::request::InQuery;
 use super::stream::{NDJSON, push_line};
-use crate::keys::Scope;
 use axum::body::Body;
 use axum::response::IntoResponse;
 use futures_util::stream::{StreamExt, try_unfold, unfold};
 use starplane_codec::quote;
+use starplane_pipeline::Scope;
 use starplane_store::Logged;
 use std::convert::Infallible;
 use std::io;
@@ -46,7 +46,6 @@ impl Filter {
     }
 }
 
-/// It reads the log at its reader's pace, so it misses nothing and holds up nobody.
 struct Tail {
     caller: Caller,
     filter: Filter,
@@ -56,31 +55,22 @@ impl Tail {
     fn shows(&self, logged: &Logged) -> bool {
         let (plan, dataset, dtype) =
             (self.caller.api.gateway.plan(), logged.dataset(), logged.dtype());
-        let domain =
-            plan.route_by_name(&dataset, &dtype).and_then(|route| plan.actors[route.actor].domain);
-        logged.label.kind.is_document()
-            && self.caller.key.covers(&dataset)
-            && (!logged.label.restricted || self.caller.key.has(Scope::Restricted))
-            && self.filter.admits("dataset", Some(&dataset))
+        let domain = plan.route_by_name(&dataset, &dtype).and_then(|route| plan.domain_of(route));
+        self.filter.admits("dataset", Some(&dataset))
             && self.filter.admits("dtype", Some(&dtype))
-            && self.filter.admits("domain", domain.map(|domain| &*plan.domains[domain].name))
+            && self.filter.admits("domain", domain)
     }
 
     /// The next lines from `position` on, and where to go on from.
     async fn next(&self, position: u64) -> Answered<(Vec<u8>, u64)> {
-        let store = self.caller.api.gateway.store();
-        store.committed().reached(position + 1).await;
+        let (Caller { api, key, .. }, mut lines) = (&self.caller, Vec::new());
+        let page = api.gateway.page(position, key, |logged| self.shows(logged)).await?;
         self.caller.check()?;
-        let frames = store.frames(position..store.committed().get()).await?;
-        let shown: Vec<_> =
-            frames.iter().flat_map(|frame| frame.records()).filter(|it| self.shows(it)).collect();
-        let (deleted, mut lines) =
-            (store.deleted(shown.iter().map(|it| it.name).collect()).await?, Vec::new());
-        for logged in shown.iter().filter(|it| deleted.binary_search(&it.name).is_err()) {
+        for (logged, _) in page.documents() {
             lines.extend_from_slice(logged.body);
             lines.push(b'\n');
         }
-        Ok((lines, frames[frames.len() - 1].end))
+        Ok((lines, page.end))
     }
 }
 
@@ -109,18 +99,11 @@ pub(super) async fn events(
     let (events, stopping) =
         (caller.api.gateway.events().subscribe(EVENTS_MAX), caller.api.stopping.clone());
     let lines = unfold((caller, filter, events), async |(caller, filter, events)| {
-        let (mut event, mut line) = (Arc::unwrap_or_clone(events.recv().await?), Vec::new());
+        let (event, mut line) = (Arc::unwrap_or_clone(events.recv().await?), Vec::new());
         caller.check().ok()?;
-        if !event
-            .dataset
-            .as_ref()
-            .is_some_and(|it| caller.key.has(Scope::Read) && caller.key.covers(it))
-        {
-            (event.dataset, event.document_id) = (None, None);
-        }
-        if filter.admits("domain", event.domain.as_deref()) {
-            push_line(&mut line, &event);
-        }
+        let shown =
+            event.shown_to(&caller.key).filter(|it| filter.admits("domain", it.domain.as_deref()));
+        shown.iter().for_each(|event| push_line(&mut line, event));
         Some((Ok::<_, Infallible>(line), (caller, filter, events)))
     });
     Ok((NDJSON, Body::from_stream(lines.take_until(stopping.cancelled_owned()))).into_response())

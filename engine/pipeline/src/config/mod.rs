@@ -3,13 +3,15 @@
 //! The files are laid over the built-in manifests, key by key, and read as one. Every value keeps
 //! its place, so that [linking](crate::Plan::link) can say which file and line is at fault.
 
+mod blueprint;
 mod problem;
 pub(crate) mod schema;
 mod sources;
 
+pub(crate) use blueprint::Blueprint;
 pub use problem::ConfigError;
 pub(crate) use problem::choose_from;
-pub(crate) use sources::Sources;
+pub(crate) use sources::{Sources, read as read_text};
 
 use crate::Catalog;
 use crate::transform::starlang::Declaration;
@@ -29,7 +31,8 @@ pub struct Config {
     pub(crate) node: schema::Node,
     pub(crate) transforms: Vec<Declaration>,
     /// What relative paths start from.
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
+    pub(crate) blueprint: Blueprint,
 }
 
 impl Config {
@@ -45,11 +48,7 @@ impl Config {
 
     /// Like [`Config::load`], for a file whose text is at hand.
     pub fn parse(catalog: &Catalog, path: &Path, text: &str) -> Result<Self, ConfigError> {
-        let (mut sources, mut all) = (Sources::default(), DeTable::new());
-        for (name, text) in &catalog.manifests {
-            overlay(&mut all, sources.add_toml(name, text)?);
-        }
-        sources.end_built_in();
+        let (mut sources, mut all) = Sources::built_in(catalog)?;
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
         let (mut own, mut transforms) =
             (sources.add_toml(&path.to_string_lossy(), text)?, Vec::new());
@@ -67,7 +66,7 @@ impl Config {
                 overlay(&mut own, manifest);
             }
         }
-        overlay(&mut all, own);
+        overlay(&mut all, own.clone());
         let node: schema::Node = sources.deserialize(all)?;
         if let Some(path) = node.data_dir.as_ref().filter(|path| path.get_ref().starts_with("~")) {
             return Err(sources.error(
@@ -76,7 +75,10 @@ impl Config {
                 "write `${HOME}`",
             ));
         }
-        Ok(Self { catalog: catalog.clone(), sources, node, transforms, folder })
+        let stars = paths.iter().zip(&texts).filter(|(path, _)| has_extension(path, "star"));
+        let stars = stars.map(|(_, text)| text.clone()).collect();
+        let blueprint = Blueprint::of(sources.deserialize(own)?, stars);
+        Ok(Self { catalog: catalog.clone(), sources, node, transforms, folder, blueprint })
     }
 
     /// The data directory.
@@ -166,6 +168,16 @@ fn unreadable(
 }
 
 impl Sources {
+    /// The manifests that are built into a program, each laid over those before.
+    fn built_in(catalog: &Catalog) -> Result<(Self, DeTable<'_>), ConfigError> {
+        let (mut sources, mut all) = (Self::default(), DeTable::new());
+        for (name, text) in &catalog.manifests {
+            overlay(&mut all, sources.add_toml(name, text)?);
+        }
+        sources.end_built_in();
+        Ok((sources, all))
+    }
+
     fn deserialize<T: for<'a> Deserialize<'a>>(&self, table: DeTable) -> Result<T, ConfigError> {
         let deserializer = toml::de::Deserializer::from(Spanned::new(0..0, table));
         T::deserialize(deserializer).map_err(|error| problem::explain(self, &error))

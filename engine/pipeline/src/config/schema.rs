@@ -1,5 +1,6 @@
 //! The settings as they are written. `docs/configuration.md` says what each means.
 
+use crate::transport::{Codec, Pattern};
 use serde::Deserialize;
 use serde::de::Visitor;
 use starplane_runtime::supervision::{Class, Strategy};
@@ -9,6 +10,7 @@ use toml::Spanned;
 
 pub type Name = Spanned<String>;
 pub type Names = Option<Spanned<Vec<Name>>>;
+pub type Flag = Option<Spanned<bool>>;
 pub type Cpus = Option<Spanned<Vec<usize>>>;
 pub type Number = Option<Spanned<Amount>>;
 
@@ -29,6 +31,8 @@ pub struct Node {
     pub cores: Cores,
     pub limits: Limits,
     pub http: Http,
+    pub zeromq: Vec<Spanned<Zeromq>>,
+    pub peers: BTreeMap<Name, Peer>,
     pub domains: BTreeMap<Name, Domain>,
     pub actors: BTreeMap<Name, Actor>,
     pub datasets: BTreeMap<Name, Dataset>,
@@ -70,10 +74,62 @@ pub struct Http {
 pub struct Domain {
     pub enabled: Option<bool>,
     pub required: Option<bool>,
-    pub restricted: Option<Spanned<bool>>,
+    pub restricted: Flag,
     pub cores: Cpus,
     pub weight: Number,
     pub supervision: Supervision,
+    pub remote: Option<Spanned<Zeromq>>,
+    pub process: Option<Process>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Process {
+    pub program: Option<PathBuf>,
+    pub memory_bytes_max: Number,
+    pub timeout_ms: Number,
+    pub supervision: Supervision,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Zeromq {
+    pub name: Option<Name>,
+    pub pattern: Option<Spanned<Pattern>>,
+    pub bind: Option<Name>,
+    pub connect: Option<Name>,
+    pub publications: Option<Name>,
+    pub codec: Option<Spanned<Codec>>,
+    pub loss_tolerant: Flag,
+    pub required: Flag,
+    pub plaintext: Flag,
+    pub group_access: Flag,
+    pub secret_key_file: Option<Spanned<PathBuf>>,
+    pub server_key: Option<Name>,
+    pub peers: Names,
+    pub scopes: Names,
+    pub datasets: Names,
+    pub domains: Names,
+    pub dtypes: Names,
+    pub topics: Names,
+    pub format: Option<Name>,
+    pub dataset: Option<Name>,
+    pub forward_to: Option<Name>,
+    pub service: Option<Name>,
+    pub publish_derived: Flag,
+    pub high_water_mark: Number,
+    pub message_bytes_max: Number,
+    pub timeout_ms: Number,
+    pub supervision: Supervision,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Peer {
+    pub public_key: Option<Name>,
+    pub scopes: Names,
+    pub datasets: Names,
+    pub domains: Names,
 }
 
 #[derive(Default, Deserialize)]

@@ -23,10 +23,12 @@ pub(crate) struct Sources {
     fields: Vec<(Range<usize>, String)>,
     /// Offsets below this are in manifests that are built into the program.
     built_in_end: usize,
+    /// Whether `${NAME}` is left as it is.
+    pub(super) is_literal: bool,
 }
 
 /// The text of a file, which may start with a byte order mark.
-pub(super) fn read(path: &Path) -> Result<String, ConfigError> {
+pub(crate) fn read(path: &Path) -> Result<String, ConfigError> {
     let refuse = |problem: String, fix: &str| {
         let file = path.display().to_string();
         ConfigError { file, line: None, field: None, problem, fix: fix.into() }
@@ -97,6 +99,10 @@ impl Sources {
                 let items = items.into_iter().map(|item| self.place_value(item, start, path));
                 DeValue::Array(items.collect::<Result<_, _>>()?)
             }
+            // Z85 has `$` and `{` among its digits.
+            DeValue::String(text) if self.is_literal || is_curve_key(path, &text) => {
+                DeValue::String(text)
+            }
             DeValue::String(text) => DeValue::String(self.expand(&text, span.clone())?.into()),
             other => other,
         };
@@ -150,6 +156,11 @@ impl Sources {
         let (file, problem, fix) = (file.into(), problem.into().into(), fix.into());
         ConfigError { file, line: Some(line), field, problem, fix }
     }
+}
+
+fn is_curve_key(path: &str, text: &str) -> bool {
+    let is_variable = text.starts_with("${") && text.ends_with('}');
+    path.ends_with("_key") && !is_variable
 }
 
 fn shift(span: Range<usize>, start: usize) -> Range<usize> {

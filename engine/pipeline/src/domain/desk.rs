@@ -4,9 +4,10 @@
 use super::{CallError, DomainStatus, Reply, RouteInfo, SubdomainStatus, TransportStatus};
 use crate::shard::Shared;
 use starplane_runtime::mailbox::{self, Receiver, Refused, Sender};
-use starplane_runtime::supervision::{Component, HandleError};
-use starplane_runtime::{Dispatcher, Overload, OverloadPolicy, Stopped, oneshot};
+use starplane_runtime::supervision::Component;
+use starplane_runtime::{Dispatcher, Stopped, oneshot};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 const QUESTIONS_MAX: usize = 256;
 
@@ -58,10 +59,8 @@ impl Desk {
         if let Err(Refused::Full(_)) =
             self.questions.try_send(Question { about: about.clone(), in_full, answer })
         {
-            let fill = (QUESTIONS_MAX as u64, QUESTIONS_MAX as u64, "questions");
-            let overload =
-                Overload::new(self.component.path(), "control queue", fill, OverloadPolicy::Reject);
-            return Err(HandleError::Overloaded(overload.into()).into());
+            let path = self.component.path();
+            return Err(CallError::full(path, "control queue", QUESTIONS_MAX, "questions"));
         }
         Ok(reply.await.map_err(Stopped::from)?)
     }
@@ -88,22 +87,25 @@ impl Clerk {
             meant().map(|(actor, pool, _)| SubdomainStatus::of(shared, *actor, pool)).collect();
         let routes = self.routes.get_or_insert_with(|| shared.plan.route_list()).iter();
         let dispatchers = std::iter::once(&self.control).chain(meant().map(|it| &it.2));
+        let remote = shared.transport_of(self.domain);
+        let is_linked = remote.map(|it| ("zeromq", it.link.connection().is_ok(), false));
+        let transports = [("log", supervisor.ready, false), ("event-bus", supervisor.ready, true)];
         DomainStatus {
             name: about.path().trim_start_matches("/user/domains/").into(),
-            pid: std::process::id(),
+            pid: remote.map_or_else(std::process::id, |it| it.link.pid.load(Relaxed)),
             restricted: shared.plan.domains[self.domain].restricted,
             routes: routes
                 .filter(|route| subdomains.iter().any(|it| it.name == route.to))
                 .cloned()
                 .collect(),
             dispatchers: dispatchers.map(Dispatcher::metrics).collect(),
-            transports: [("log", false), ("event-bus", true)]
-                .map(|(kind, loss_tolerant)| TransportStatus {
+            transports: (transports.into_iter().chain(is_linked))
+                .map(|(kind, ready, loss_tolerant)| TransportStatus {
                     kind: kind.into(),
-                    ready: supervisor.ready,
+                    ready,
                     loss_tolerant,
                 })
-                .into(),
+                .collect(),
             events: shared.events.domains[self.domain].metrics(),
             supervisor,
             subdomains,

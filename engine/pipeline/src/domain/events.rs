@@ -1,10 +1,10 @@
 //! The typed domain event, and the buses that carry it. They may lose events, so nothing that must
 //! happen depends on one. An event holds no document's text, and no restricted document's ID.
 
-use crate::Plan;
+use crate::{Grant, Plan, Scope};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use starplane_runtime::supervision::{Notice, State};
+use starplane_runtime::supervision::Notice;
 use starplane_runtime::{Bus, Overload};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -34,16 +34,27 @@ pub struct DomainEvent {
     pub payload: Value,
 }
 
+impl DomainEvent {
+    /// The event as a caller may see it, if at all.
+    pub fn shown_to(mut self, grant: &Grant) -> Option<Self> {
+        if !self.dataset.as_ref().is_some_and(|it| grant.has(Scope::Read) && grant.covers(it)) {
+            (self.dataset, self.document_id) = (None, None);
+        }
+        grant.reaches(self.domain.as_deref()).then_some(self)
+    }
+}
+
 /// Something that happened to one record.
-pub(crate) struct Occurrence<'a> {
-    pub event_type: &'a str,
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Occurrence {
+    pub event_type: String,
     pub generation: u64,
     pub trace: u64,
     pub dataset: Option<String>,
     pub document_id: Option<String>,
     /// The workflow or transform, and what it met.
-    pub name: &'a str,
-    pub cause: &'a str,
+    pub name: String,
+    pub cause: String,
 }
 
 pub(crate) struct Events {
@@ -75,12 +86,10 @@ impl Events {
         is_own.then_some(bus)
     }
 
-    pub fn lifecycle(&self, Notice { path, generation, state, termination }: Notice) {
-        let is_over = matches!(state, State::Restarting | State::Stopped | State::Failed);
-        match termination.as_ref().and_then(|last| last.error.as_ref()) {
-            Some(error) if is_over => tracing::warn!("{path} is {state}: {error}"),
-            _ => tracing::debug!(generation, "{path} is {state}"),
-        }
+    pub fn lifecycle(&self, notice: Notice) {
+        notice.log();
+        let is_over = notice.is_over();
+        let Notice { path, generation, state, termination, .. } = notice;
         let payload = json!({ "path": path, "termination": termination });
         let event = DomainEvent {
             event_type: format!("component.{state}"),
@@ -106,7 +115,7 @@ impl Events {
             let id = document_id.as_deref().unwrap_or("a restricted one");
             tracing::warn!(?id, cause, "`{name}` did not finish with a document");
         }
-        let (event_type, payload) = (event_type.into(), json!({ "name": name, "cause": cause }));
+        let payload = json!({ "name": name, "cause": cause });
         let event = DomainEvent {
             event_type,
             trace_id: Some(trace),

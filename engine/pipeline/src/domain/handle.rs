@@ -21,23 +21,19 @@ pub struct DomainHandle {
 type Called<T> = Result<T, CallError>;
 
 impl Reply {
-    fn misfit<T>() -> Called<T> {
-        Err(CallError::OutcomeUnknown("the reply does not fit the request".into()))
-    }
-
     /// The reply to a request about a lifecycle.
     pub fn into_health(self) -> Called<Snapshot> {
-        if let Self::Health(health) = self { Ok(*health) } else { Self::misfit() }
+        if let Self::Health(health) = self { Ok(*health) } else { Err(CallError::misfit()) }
     }
 
     /// The reply to [`Request::Status`].
     pub fn into_status(self) -> Called<DomainStatus> {
-        if let Self::Status(status) = self { Ok(*status) } else { Self::misfit() }
+        if let Self::Status(status) = self { Ok(*status) } else { Err(CallError::misfit()) }
     }
 
     /// The reply to [`Request::State`].
     pub fn into_states(self) -> Called<States> {
-        if let Self::States(states) = self { Ok(states) } else { Self::misfit() }
+        if let Self::States(states) = self { Ok(states) } else { Err(CallError::misfit()) }
     }
 }
 
@@ -99,7 +95,7 @@ impl DomainHandle {
     pub async fn ingress(&self, documents: impl Into<String>) -> Called<Answer> {
         match self.call(Request::Ingress(documents.into())).await? {
             Reply::Answer(answer) => Ok(*answer),
-            _ => Reply::misfit(),
+            _ => Err(CallError::misfit()),
         }
     }
 

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::config::choose_from;
 use crate::shard::Query;
-use crate::{Chunker, Gateway, Screen, Terms};
+use crate::{Chunker, Gateway, REMOTE_ORIGIN, Screen, Terms};
 use futures_lite::FutureExt;
 use starplane_codec::{Category, Refusal, quote};
 use starplane_runtime::mailbox::Receiver;
@@ -56,11 +56,13 @@ impl Gateway {
         for desk in &self.desks {
             domains.push(desk.ask(&desk.component, true).await?.into_status()?);
         }
+        let transports: Vec<_> = self.transports().iter().filter_map(|it| it.status()).collect();
+        let troubles = transports.iter().flat_map(|it| it.supervisor.health_reasons.clone());
         Ok(NodeStatus {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
-            ready: root.ready,
-            health_reasons: root.health_reasons,
+            ready: self.is_ready(),
+            health_reasons: root.health_reasons.into_iter().chain(troubles).collect(),
             layout: self.plan().cores.layout(),
             log_bytes: store.committed().get(),
             quarantine_bytes: store.quarantine_bytes(),
@@ -69,6 +71,7 @@ impl Gateway {
             dispatchers: self.service_dispatchers(),
             transforms: SubdomainStatus::of(&self.shared, 0, &self.pools[0]),
             domains,
+            transports,
         })
     }
 
@@ -101,47 +104,110 @@ impl Gateway {
         )))
     }
 
+    /// What a name stands for, unless a later generation of it than the one meant has begun.
+    fn current(&self, name: &str, generation: Option<u64>) -> Result<Addressee<'_>, CallError> {
+        let addressee = self.addressee(name)?;
+        check_generation(addressee.component, generation).map(|()| addressee)
+    }
+
     async fn answer(&self, Call { name, generation, request }: Call) -> Result<Reply, CallError> {
-        let addressee = self.addressee(&name)?;
-        let Addressee { desk, component, .. } = addressee;
-        if let (Some(held), current) = (generation, component.generation())
-            && held != current
-        {
-            return Err(HandleError::Stale { path: component.path().into(), held, current }.into());
+        if let Some(route) = name.trim_start_matches("/user/").strip_prefix("transports/") {
+            return self.answer_for_route(route, generation, request).await;
         }
-        let operation = match request {
-            Request::Health => return desk.ask(component, false).await,
-            Request::Status => return desk.ask(component, true).await,
+        let addressee = self.current(&name, generation)?;
+        let Addressee { desk, component, .. } = addressee;
+        match request {
+            Request::Health => desk.ask(component, false).await,
+            Request::Status => desk.ask(component, true).await,
             Request::State { key, waits } => {
-                return self.states(&addressee, &key, waits).await.map(Reply::States);
+                self.states(&addressee, &key, waits).await.map(Reply::States)
             }
-            Request::Ingress(documents) => return self.ingress(addressee, documents).await,
-            Request::Start => Operation::Start,
-            Request::Stop => {
-                Operation::Stop(Stop::Drain(Instant::now() + self.plan().drain_timeout))
+            Request::Ingress(documents) => {
+                self.ingress(&name, generation, documents, Terms::default()).await
             }
-            Request::Restart => Operation::Restart(Stop::Discard),
+            Request::Start | Request::Restart | Request::Stop => {
+                // A domain's process may have spent its budget, and is started with the domain.
+                let route =
+                    self.shared.transport_of(addressee.domain).and_then(|it| it.component.get());
+                if let Some(route) = route.filter(|_| !matches!(request, Request::Stop)) {
+                    route.operate(Operation::Start, None).await?;
+                }
+                self.operate(component, generation, request).await
+            }
+        }
+    }
+
+    async fn answer_for_route(
+        &self,
+        name: &str,
+        generation: Option<u64>,
+        request: Request,
+    ) -> Result<Reply, CallError> {
+        let route = self.transports().iter().find(|it| it.plan.name == name);
+        let Some(component) = route.and_then(|route| route.component.get()) else {
+            let known = self.transports().iter().map(|it| &*it.plan.name);
+            let fix = choose_from(&name[..name.floor_char_boundary(100)], known);
+            return Err(CallError::NotFound(format!("{} is not a route; {fix}", quote(name))));
         };
-        component.operate(operation, generation).await?;
+        check_generation(component, generation)?;
+        self.operate(component, generation, request).await
+    }
+
+    async fn operate(
+        &self,
+        component: &Arc<Component>,
+        generation: Option<u64>,
+        request: Request,
+    ) -> Result<Reply, CallError> {
+        let drain = Stop::Drain(Instant::now() + self.plan().drain_timeout);
+        match request {
+            Request::Health => {}
+            Request::Start => component.operate(Operation::Start, generation).await?,
+            Request::Stop => component.operate(Operation::Stop(drain), generation).await?,
+            Request::Restart => {
+                component.operate(Operation::Restart(Stop::Discard), generation).await?
+            }
+            _ => {
+                let problem =
+                    "that is a route, and not a domain; `starplane status` shows them all";
+                return Err(CallError::NotFound(problem.into()));
+            }
+        }
         Ok(Reply::Health(component.snapshot().into()))
     }
 
-    async fn ingress(
-        &self,
-        addressee: Addressee<'_>,
-        documents: String,
-    ) -> Result<Reply, CallError> {
-        let Addressee { component, actors, .. } = addressee;
-        component.handle()?.check()?;
-        let chunk = Chunker::whole(component.path(), documents.into(), self.plan().limits);
-        let problem = format!("no dataset manifest routes this to {}", component.path());
-        let screen: Screen = Arc::new(move |_, route| match actors.contains(&route.actor) {
-            true => Ok(()),
+    /// Requires that a domain or subdomain is running, and is at any `generation` that is meant.
+    pub fn check_running(&self, name: &str, generation: Option<u64>) -> Result<(), CallError> {
+        Ok(self.current(name, generation)?.component.handle()?.check()?)
+    }
+
+    /// Narrows `terms` to the documents that are routed to a domain or subdomain.
+    pub fn narrow_to(&self, name: &str, terms: &mut Terms) {
+        let actors = self.addressee(name).map(|it| it.actors).unwrap_or_default();
+        let (problem, others) =
+            (format!("no dataset manifest routes this to {name}"), terms.screen.take());
+        let screen: Screen = Arc::new(move |document, route| match actors.contains(&route.actor) {
+            true => others.iter().try_for_each(|screen| screen(document, route)),
             false => Err(Refusal::new(Category::Forbidden, "$.dtype", &*problem)),
         });
-        Ok(Reply::Answer(
-            self.submit(chunk, Terms { screen: Some(screen), ..Terms::default() }).await?.into(),
-        ))
+        terms.screen = Some(screen);
+    }
+
+    pub(crate) async fn ingress(
+        &self,
+        name: &str,
+        generation: Option<u64>,
+        documents: String,
+        mut terms: Terms,
+    ) -> Result<Reply, CallError> {
+        self.check_running(name, generation)?;
+        self.narrow_to(name, &mut terms);
+        let origin = match terms.guard {
+            Some(_) => format!("{REMOTE_ORIGIN}{name}"),
+            None => self.addressee(name)?.component.path().into(),
+        };
+        let chunk = Chunker::whole(&origin, documents.into(), self.plan().limits);
+        Ok(Reply::Answer(self.submit(chunk, terms).await?.into()))
     }
 
     async fn states(
@@ -171,7 +237,7 @@ impl Gateway {
                 || CallError::OutcomeUnknown(format!("{} did not answer in time", pool.path()));
             let (states, is_current) = match patience {
                 Some(patience) => {
-                    self.timers.before(patience + ANSWER, finding).await.ok_or_else(late)??
+                    self.timers().before(patience + ANSWER, finding).await.ok_or_else(late)??
                 }
                 None => finding.await?,
             };
@@ -179,5 +245,14 @@ impl Gateway {
             found.behind |= !is_current;
         }
         Ok(found)
+    }
+}
+
+fn check_generation(component: &Component, held: Option<u64>) -> Result<(), CallError> {
+    match (held, component.generation()) {
+        (Some(held), current) if held != current => {
+            Err(HandleError::Stale { path: component.path().into(), held, current }.into())
+        }
+        _ => Ok(()),
     }
 }

@@ -13,7 +13,7 @@ pub(crate) use desk::Desk;
 pub use events::DomainEvent;
 pub(crate) use events::{Events, Occurrence};
 pub use handle::DomainHandle;
-pub use protocol::{Call, CallError, Calling, Port, Reply, Request, States};
+pub use protocol::{Call, CallError, Calling, Port, Rebuff, Reply, Request, States};
 pub use status::{
     DomainStatus, MailboxMetrics, NodeStatus, RouteInfo, SubdomainStatus, TransportStatus,
     WorkflowStatus,

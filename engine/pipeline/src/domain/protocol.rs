@@ -3,14 +3,14 @@
 use super::{DomainStatus, KeyState};
 use crate::Answer;
 use serde::{Deserialize, Serialize};
-use starplane_runtime::Stopped;
 use starplane_runtime::supervision::{HandleError, Snapshot};
+use starplane_runtime::{Overload, OverloadPolicy, Stopped};
 use std::pin::Pin;
 
 /// A request, and who it is for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
-    /// A domain, or `domain/subdomain`.
+    /// A domain or `domain/subdomain`. For a lifecycle, it may also be `transports/route`.
     pub name: String,
     /// The generation that the caller means. Without one, it means whichever is current.
     pub generation: Option<u64>,
@@ -73,14 +73,95 @@ pub enum CallError {
     /// The handle is stale, or the domain cannot take the call now.
     #[error(transparent)]
     Handle(#[from] HandleError),
+    /// The caller may not ask that.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The request cannot be read.
+    #[error("{0}")]
+    Protocol(String),
+    /// There is no way to the domain now. Nothing was sent.
+    #[error("{0}")]
+    NoRoute(String),
+    /// Its deadline passed. If that was after it was sent, it may yet have its effect.
+    #[error("{0}")]
+    DeadlineExceeded(String),
     /// No answer came, so the call may or may not have had its effect.
     #[error("{0}")]
     OutcomeUnknown(String),
 }
 
+impl CallError {
+    /// The code of a call that went well.
+    pub const OK: &str = "ok";
+
+    /// The refusal of a `component` whose queue has all the `unit`s that it may.
+    pub fn full(component: &str, boundary: &str, capacity: usize, unit: &str) -> Self {
+        let fill = (capacity as u64, capacity as u64, unit);
+        let overload = Overload::new(component, boundary, fill, OverloadPolicy::Reject);
+        HandleError::Overloaded(overload.into()).into()
+    }
+
+    /// The error of a reply that is not one to its request.
+    pub fn misfit() -> Self {
+        Self::OutcomeUnknown("the reply does not fit the request".into())
+    }
+
+    /// Its kind, by the name that every transport gives it.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::NotFound(_) => "not-found",
+            Self::Handle(HandleError::Stale { .. }) => "stale-authority",
+            Self::Handle(HandleError::Unavailable { .. }) => "dependency-unavailable",
+            Self::Handle(HandleError::Overloaded(_)) => "overloaded",
+            Self::Handle(HandleError::Forbidden { .. }) | Self::Forbidden(_) => "forbidden",
+            Self::Protocol(_) => "protocol-error",
+            Self::NoRoute(_) => "no-route",
+            Self::DeadlineExceeded(_) => "deadline-exceeded",
+            Self::OutcomeUnknown(_) => "outcome-unknown",
+        }
+    }
+}
+
 impl From<Stopped> for CallError {
     fn from(stopped: Stopped) -> Self {
         Self::OutcomeUnknown(stopped.to_string())
+    }
+}
+
+/// A [`CallError`], as a reply spells it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rebuff {
+    /// Its [`CallError::code`].
+    pub code: String,
+    /// What is wrong, and what to do.
+    pub message: String,
+    /// The facts, if it is about a component.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<HandleError>,
+}
+
+impl From<CallError> for Rebuff {
+    fn from(error: CallError) -> Self {
+        let (code, message) = (error.code().into(), error.to_string());
+        Self {
+            code,
+            message,
+            detail: if let CallError::Handle(it) = error { Some(it) } else { None },
+        }
+    }
+}
+
+impl From<Rebuff> for CallError {
+    fn from(Rebuff { code, message, detail }: Rebuff) -> Self {
+        let kinds = [
+            Self::NotFound,
+            Self::Forbidden,
+            Self::Protocol,
+            Self::NoRoute,
+            Self::DeadlineExceeded,
+        ];
+        let kind = kinds.into_iter().find(|kind| kind(String::new()).code() == code);
+        detail.map_or_else(|| kind.unwrap_or(Self::OutcomeUnknown)(message), Self::Handle)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::plan::ActorPlan;
 use crate::shard::Shared;
+use crate::transport::RouteStatus;
 use crate::{Counts, Derivation};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -36,6 +37,8 @@ pub struct NodeStatus {
     pub transforms: SubdomainStatus,
     /// The enabled domains.
     pub domains: Vec<DomainStatus>,
+    /// Its routes to other processes.
+    pub transports: Vec<RouteStatus>,
 }
 
 /// A domain's entry in the registry. For a subdomain's handle, it has that subdomain alone.
@@ -46,7 +49,7 @@ pub struct DomainStatus {
     /// Its supervisor.
     #[serde(flatten)]
     pub supervisor: Snapshot,
-    /// The process that it runs in.
+    /// The process that its workflows run in, or zero if that is remote and has yet to answer.
     pub pid: u32,
     /// Whether what is routed to it is restricted.
     pub restricted: bool,

@@ -1,7 +1,9 @@
 //! A plan for people to read: as text, and as a Graphviz picture.
 
+use super::transport::{Security, TransportPlan};
 use super::{ActorPlan, Plan, Route};
 use crate::domain::RouteInfo;
+use crate::{Grant, Scope};
 use starplane_codec::quote;
 use starplane_runtime::{CpuList, Layout};
 use std::fmt::{self, Display, Formatter};
@@ -64,6 +66,7 @@ impl Plan {
             {
                 writeln!(f, "  \"{from}\" -> \"{to}\" [style=dashed, label=messages];")?;
             }
+            self.transports.iter().try_for_each(|route| draw_transport(f, route))?;
             writeln!(f, "}}")
         })
     }
@@ -102,10 +105,58 @@ impl Plan {
     }
 }
 
-fn work_of(actor: &ActorPlan) -> String {
+pub(super) fn work_of(actor: &ActorPlan) -> String {
     let workflows: Vec<_> =
         actor.workflows.iter().map(|it| format!("{} v{}", it.name, it.version)).collect();
     if workflows.is_empty() { "transforms alone".into() } else { workflows.join(", ") }
+}
+
+fn draw_transport(f: &mut Formatter, route: &TransportPlan) -> fmt::Result {
+    let (node, label) = (route.path(), format!("{}\n{}", route.name, route.pattern));
+    writeln!(f, "  \"{node}\" [shape=ellipse, label={label:?}];")?;
+    match (&route.forward_to, route.pattern) {
+        (Some(to), _) => writeln!(f, "  \"{node}\" -> \"/user/transports/{to}\";"),
+        _ if route.is_for_domain => {
+            writeln!(f, "  \"{}/default\" -> \"{node}\" [dir=both];", route.name)
+        }
+        (_, pattern) if pattern.is_outward() => writeln!(f, "  store -> \"{node}\";"),
+        _ => writeln!(f, "  \"{node}\" -> store;"),
+    }
+}
+
+fn write_transport(f: &mut Formatter, route: &TransportPlan) -> fmt::Result {
+    let TransportPlan { name, pattern, binds, .. } = route;
+    if let Some(child) = &route.child {
+        let mebibytes = child.memory_bytes_max >> 20;
+        return writeln!(f, "  {name}: the domain runs in a child process, within {mebibytes} MiB");
+    }
+    let what = if route.is_for_domain { "the domain's host".into() } else { pattern.to_string() };
+    let security = match route.security {
+        Security::Local { group: false } => "local",
+        Security::Local { group: true } => "local, with its group",
+        Security::Plaintext => "plaintext",
+        Security::CurveServer(_) | Security::CurveClient(..) => "CURVE",
+    };
+    let (how, addresses) =
+        (if *binds { "binds" } else { "connects to" }, route.addresses.join(" and "));
+    let loss = if pattern.is_lossy() { "; loss-tolerant" } else { "" };
+    writeln!(f, "  {name}: {what}; {how} {addresses}; {security}{loss}")?;
+    for peer in route.peers.iter().filter(|peer| route.admits(peer) && !route.is_for_domain) {
+        let Grant { name, scopes, datasets, domains } = &*peer.grant;
+        let scopes = match peer.grant.has(Scope::Admin) {
+            true => Scope::Admin.to_string(),
+            false => scopes.iter().map(Scope::to_string).collect::<Vec<_>>().join(", "),
+        };
+        let who = if peer.key.is_some() { name } else { "any peer" };
+        let domains = domains.as_ref().map(|it| format!(" and the domains {}", it.join(", ")));
+        writeln!(
+            f,
+            "    {who}: {scopes} in the datasets {}{}",
+            datasets.join(", "),
+            domains.unwrap_or_default()
+        )?;
+    }
+    Ok(())
 }
 
 impl Display for Plan {
@@ -128,6 +179,10 @@ impl Display for Plan {
             actor.sends_to.iter().try_for_each(|to| write!(f, "; sends to {to}"))?;
             writeln!(f)?;
         }
+        if !self.transports.is_empty() {
+            writeln!(f, "\nTransports")?;
+        }
+        self.transports.iter().try_for_each(|route| write_transport(f, route))?;
         let routes = self.route_list();
         for routes in routes.chunk_by(|a, b| a.dataset == b.dataset) {
             match &*routes[0].dataset {

@@ -1,6 +1,6 @@
 //! From a [`Config`] to a [`Plan`]: the node's own settings, its domains and its cores.
 
-use super::{DomainPlan, HttpPlan, Overrides, Plan};
+use super::{DomainPlan, HttpPlan, Overrides, Plan, Purpose};
 use crate::config::schema::{self, Amount, Cpus, Name, Number};
 use crate::config::{Config, ConfigError, choose_from};
 use crate::transform::Aggregate;
@@ -21,6 +21,8 @@ const VALIDATION_SHARES: usize = 200;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
 pub(super) type Linked<T> = Result<T, ConfigError>;
+
+pub(super) const NAMES: &str = "use a name of up to 40 lower-case letters, digits and hyphens";
 
 /// Whether a name can stand in a path, a metric and a file's name as it is.
 pub(crate) fn is_name(name: &str) -> bool {
@@ -48,6 +50,8 @@ impl Plan {
             },
             decoders: config.catalog.decoders.clone(),
             contract: Contract::starintel().into(),
+            blueprint: config.blueprint.clone(),
+            transports: Vec::new(),
             notes: Vec::new(),
             routing_digest: 0,
             tables: Vec::new(),
@@ -57,6 +61,7 @@ impl Plan {
         };
         config.link_routes(&mut plan)?;
         config.check_cycles(&plan)?;
+        config.link_transports(&mut plan, overrides)?;
         for actor in &plan.actors {
             let unheard =
                 actor.sends_to.iter().filter(|to| plan.actors.iter().all(|it| it.id != **to));
@@ -246,6 +251,7 @@ impl Config {
                 name: name.get_ref().clone(),
                 cores: cores.clone(),
                 restricted: domain.is_restricted(),
+                transport: None,
                 required: domain.required.unwrap_or(true),
                 supervision: self.policy(&domain.supervision)?,
             })
@@ -273,7 +279,7 @@ impl Config {
             services: named(&set.services),
             domains: domains.iter().map(wish).collect::<Linked<_>>()?,
             cpus_max: overrides.cpus_max.or(overrides.is_batch.then_some(BATCH_CPUS_DEFAULT)),
-            share: overrides.is_batch,
+            share: overrides.is_batch || overrides.purpose == Purpose::Host,
             fold: set.fold,
         };
         CoreMap::plan(host, &wishes).or_else(|CoreError { role, problem }| {

@@ -2,14 +2,19 @@
 //! socket exists. It never changes.
 
 mod actors;
+pub(crate) mod curve;
 mod cycles;
 mod describe;
 mod link;
 mod routes;
+mod security;
 mod transforms;
+pub(crate) mod transport;
+mod transports;
 
 pub(crate) use link::is_name;
 
+use crate::config::Blueprint;
 use crate::transform::{Aggregate, Binding};
 use crate::workflow::{Installed, StateLimits};
 use crate::{Decoder, Decoding};
@@ -23,6 +28,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use transport::TransportPlan;
 
 /// The shared services, which an actor reaches only if it declares them.
 pub(crate) const SERVICES: [&str; 3] = ["validation", "normalization", "persistence"];
@@ -51,6 +57,18 @@ pub struct Overrides {
     pub listen: Option<SocketAddr>,
     /// The engine does one job and ends. With no latency to protect, its parts share their CPUs.
     pub is_batch: bool,
+    /// What the process is.
+    pub purpose: Purpose,
+}
+
+/// What a process is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// It has a data directory.
+    #[default]
+    Store,
+    /// It has none, and runs other nodes' domains. All its CPUs are for those.
+    Host,
 }
 
 /// How HTTP is served.
@@ -72,6 +90,8 @@ pub struct DomainPlan {
     pub cores: Vec<usize>,
     /// Whether what is routed to it is restricted.
     pub restricted: bool,
+    /// If its shards are in another process, the position of its route in [`Plan::transports`].
+    pub transport: Option<usize>,
     pub(crate) required: bool,
     pub(crate) supervision: Policy,
 }
@@ -145,11 +165,14 @@ pub struct Plan {
     pub domains: Vec<DomainPlan>,
     /// Their subdomains, after the transform service.
     pub actors: Vec<ActorPlan>,
+    /// Its routes to other processes.
+    pub transports: Vec<TransportPlan>,
     /// What is allowed, but may not be meant.
     pub notes: Vec<String>,
     /// Stands for the subdomains, routes, keys and transforms.
     pub routing_digest: u64,
     pub(crate) aggregate: Aggregate,
+    pub(crate) blueprint: Blueprint,
     pub(crate) validation_shares: usize,
     contract: Arc<Contract>,
     decoders: BTreeMap<&'static str, Arc<dyn Decoder>>,
@@ -195,6 +218,11 @@ impl Plan {
         self.actors.iter().position(|actor| actor.id == id)
     }
 
+    /// Whether a name is that of an enabled domain or subdomain.
+    pub fn names_actor(&self, name: &str) -> bool {
+        self.domains.iter().any(|domain| domain.name == name) || self.actor(name) > Some(0)
+    }
+
     /// What is done with a document.
     #[inline]
     pub fn route(&self, document: &Document) -> &Route {
@@ -208,6 +236,11 @@ impl Plan {
     /// Like [`Plan::route`], by the names in a record's header.
     pub fn route_by_name(&self, dataset: &str, dtype: &str) -> Option<&Route> {
         Some(self.route_in(dataset.as_bytes(), self.contract.dtype(dtype)?))
+    }
+
+    /// The name of the domain that a route leads to.
+    pub fn domain_of(&self, route: &Route) -> Option<&str> {
+        Some(&self.domains[self.actors[route.actor].domain?].name)
     }
 
     fn route_in(&self, dataset: &[u8], dtype: Dtype) -> &Route {

@@ -7,18 +7,21 @@
 //! | `routes:<digest>` | Labels from here on were made under these routes |
 //! | `done:<n>` | The nth actor has finished with the log below this |
 //! | `last:<n>` | It has no record between this and `done` |
+//! | `sink:<digest>` | The route whose name has this digest has sent on the log below this |
 //!
 //! Under other routes a record may belong to another actor, so then all go on from the least
 //! `done`.
 
 use super::lane::{Inboxes, Lane, Load, Parcel, Track};
 use crate::plan::{Plan, tagged};
+use crate::transport::Transport;
 use crate::workflow::Message;
 use starplane_codec::json;
 use starplane_runtime::{Slot, Timers, Watermark};
 use starplane_store::{Cursors, Follower, Frame, Kind, Logged, Recovered};
 use std::sync::Arc;
 use std::time::Instant;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// The one cursor of a store of format 1.
 const FORMAT_1_CURSOR: &str = "transforms";
@@ -99,6 +102,7 @@ pub(crate) struct Dispatch {
     shares: Vec<Vec<Share>>,
     /// The end of the last frame that was sorted.
     end: u64,
+    sinks: Vec<(String, Watermark)>,
 }
 
 impl Dispatch {
@@ -106,6 +110,7 @@ impl Dispatch {
     pub fn resume(
         plan: &Arc<Plan>,
         store: &Recovered,
+        transports: &[Arc<Transport>],
         timers: &Timers,
     ) -> (Self, Vec<Vec<Inboxes>>) {
         let (cursors, opened) = (store.cursors(), store.committed());
@@ -137,7 +142,16 @@ impl Dispatch {
         };
         let shares =
             lanes.iter().map(|lane| lane.tracks.iter().map(|_| Share::default()).collect());
-        (Self { picker, shares: shares.collect(), lanes: lanes.into(), end: opened }, inboxes)
+        let sink = |transport: &Arc<Transport>| {
+            let name = format!("sink:{:016x}", xxh3_64(transport.plan.name.as_bytes()));
+            transport.cursor.raise(saved(name.clone()).unwrap_or(opened));
+            (name, transport.cursor.clone())
+        };
+        let sinks = transports.iter().filter(|it| it.plan.is_sink()).map(sink).collect();
+        (
+            Self { picker, shares: shares.collect(), lanes: lanes.into(), end: opened, sinks },
+            inboxes,
+        )
     }
 
     fn sort(&mut self, frame: &Frame) {
@@ -195,6 +209,7 @@ impl Follower for Dispatch {
             cursors.push((format!("done:{number}"), done.min().expect("an actor has a shard")));
             cursors.push((format!("last:{number}"), last.max().expect("an actor has a shard")));
         }
+        cursors.extend(self.sinks.iter().map(|(name, cursor)| (name.clone(), cursor.get())));
         cursors
     }
 }

@@ -143,6 +143,11 @@ impl Lane {
         (lane, inboxes.map(|(parcels, queries)| Inboxes { parcels, queries }).collect())
     }
 
+    /// Notes that a workflow has crashed.
+    pub fn take_care(&self) {
+        self.is_careful.store(true, SeqCst);
+    }
+
     /// All that counts against its bound.
     pub fn depth(&self) -> Load {
         let mut depth = self.admitted.get();

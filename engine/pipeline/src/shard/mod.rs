@@ -2,7 +2,7 @@
 //! records whose keys it owns.
 //!
 //! ```text
-//! commit ─▶ Dispatch ─▶ Parcel ─▶ Feed ─▶ Worker ─▶ Output ─▶ store ─▶ the shard's cursor
+//! commit ─▶ Dispatch ─▶ Parcel ─▶ Feed ─▶ Job ─▶ Crew ─▶ Made ─▶ store ─▶ the shard's cursor
 //!                        the log ──┘
 //! ```
 //!
@@ -16,13 +16,19 @@
 //! 4. What a shard makes is not subject to admission, and only its own commit frees its room. So
 //!    the cycle through the store cannot jam.
 
+mod checkpoint;
+mod crew;
 mod dispatch;
 mod feed;
+mod flights;
+mod job;
 mod lane;
 mod machine;
+mod made;
 mod output;
 mod pass;
 mod queries;
+mod remote;
 mod replay;
 mod routee;
 mod step;
@@ -30,14 +36,17 @@ mod worker;
 
 pub(crate) use dispatch::{Dispatch, Picker};
 pub(crate) use lane::{Inboxes, Lane, Load};
-pub use output::Derivation;
+pub use made::Derivation;
 pub use queries::KeyState;
 pub(crate) use queries::Query;
+pub use remote::DomainHost;
 pub(crate) use replay::replay;
 pub(crate) use routee::Routee;
 
 use crate::domain::Events;
+use crate::transport::{Link, Transport};
 use crate::{Counts, Plan};
+use starplane_runtime::Timers;
 use starplane_store::Store;
 use std::sync::{Arc, Mutex};
 
@@ -51,4 +60,19 @@ pub(crate) struct Shared {
     pub events: Arc<Events>,
     /// What has become of every sender's records.
     pub outcomes: Mutex<Counts>,
+    /// One for each of the plan's transports.
+    pub transports: Vec<Arc<Transport>>,
+    pub timers: Timers,
+}
+
+impl Shared {
+    /// The way to a domain's shards, if they are in another process.
+    pub fn transport_of(&self, domain: usize) -> Option<&Arc<Transport>> {
+        Some(&self.transports[self.plan.domains[domain].transport?])
+    }
+
+    /// Like [`Shared::transport_of`], for one actor.
+    pub fn link_of(&self, actor: usize) -> Option<&Link> {
+        Some(&self.transport_of(self.plan.actors[actor].domain?)?.link)
+    }
 }

@@ -1,22 +1,26 @@
-//! A shard's way through the log: handling frames, and committing what comes of them.
+//! A shard's way through the log: handing its records to a crew, and committing what comes of them.
 
+use super::Shared;
+use super::crew::Crew;
 use super::feed::{Delivery, Feed, Place};
-use super::lane::{Lane, Load};
-use super::worker::{Scene, Want, Worker};
-use super::{Derivation, Shared};
+use super::flights::{Flight, Flights, Progress};
+use super::job::{Job, Want};
+use super::lane::Lane;
+use super::made::Made;
+use super::queries::Queries;
+use super::remote::Shift;
+use super::worker::Scene;
 use crate::plan::{service_path, tagged};
 use crate::workflow::Setting;
+use futures_lite::FutureExt;
+use starplane_codec::{Limits, Validator};
 use starplane_runtime::supervision::{Fault, Handle, HandleError, Reason};
-use starplane_runtime::{Slice, Stopped, lock};
-use starplane_store::{Error, Logged, Ticket};
-use std::collections::VecDeque;
+use starplane_runtime::{Slice, lock};
+use starplane_store::{Error, Logged};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// How much of one actor's output may be on its way to the disk.
-const IN_FLIGHT_BYTES_MAX: usize = 20 << 20;
-const IN_FLIGHT_BATCHES_MAX: usize = 256;
 /// How many records' states are fetched at once.
 const WARM_RECORDS: usize = 64;
 /// A record that has waited this long may have been deleted meanwhile.
@@ -30,7 +34,7 @@ pub(super) struct Licence {
     pub generation: u64,
     /// Validation and persistence. An actor that does not declare them makes no documents.
     pub ingest: Vec<Handle>,
-    pub normalization: Result<Handle, HandleError>,
+    pub normalization: Result<(), HandleError>,
     /// In a replay, the one workflow or transform that is to run.
     pub only: Option<String>,
 }
@@ -43,38 +47,24 @@ impl Licence {
             maker: maker.clone(),
             generation,
             ingest: ["validation", "persistence"].into_iter().flat_map(resolve).collect(),
-            normalization: resolve("normalization"),
+            normalization: resolve("normalization").map(drop),
             only: only.map(String::from),
         }
     }
-}
-
-/// How far the cursor may go once all before it is committed, and what that settles.
-#[derive(Default)]
-struct Progress {
-    position: u64,
-    load: Load,
-    done: Derivation,
-}
-
-struct Flight {
-    ticket: Option<Ticket>,
-    bytes: usize,
-    progress: Progress,
 }
 
 pub(super) struct Pass {
     pub shared: Arc<Shared>,
     pub place: Place,
     pub feed: Feed,
-    pub worker: Worker,
+    pub crew: Crew,
+    pub flights: Flights,
     pub slice: Slice,
+    /// For what is stored or derived, and so is not held to the senders' limits.
+    validator: Validator,
     /// The frames below this were finished with before this pass began.
     durable: u64,
     progress: Progress,
-    flights: VecDeque<Flight>,
-    /// What it has done, for one that is a replay.
-    pub done: Derivation,
 }
 
 /// The fault of a shard whose store has failed it.
@@ -83,30 +73,41 @@ pub(super) fn lost(error: impl Into<Error>) -> Fault {
 }
 
 impl Pass {
-    pub fn new(shared: Arc<Shared>, place: Place, feed: Feed, worker: Worker) -> Self {
-        let (durable, (slice, progress, flights, done)) =
-            (feed.track.finished.get(), Default::default());
-        Self { shared, place, feed, worker, slice, durable, progress, flights, done }
+    pub fn new(shared: Arc<Shared>, place: Place, feed: Feed, crew: Crew) -> Self {
+        let (durable, (slice, progress)) = (feed.track.finished.get(), Default::default());
+        let flights = Flights::new(shared.clone(), place.actor, feed.track.clone());
+        let validator = shared.plan.validator(Limits::CEILING);
+        Self { shared, place, feed, crew, flights, slice, validator, durable, progress }
     }
 
-    pub fn lane(&self) -> &Lane {
+    fn lane(&self) -> &Lane {
         &self.shared.lanes[self.place.actor]
     }
 
-    /// Handles a frame's records. Between turns on the executor it asks `may_go_on`, and if that
-    /// says no, leaves the rest to be delivered again.
+    /// Whether its crew is still there.
+    pub fn has_crew(&self) -> bool {
+        !matches!(&self.crew, Crew::Away(session) if session.is_lost())
+    }
+
+    fn is_careful(&self, licence: &Licence) -> bool {
+        licence.only.is_some() || self.lane().is_careful.load(Relaxed)
+    }
+
+    /// Handles a frame's records. Between turns on the executor it answers `queries`, and asks
+    /// `may_go_on`. If that says no, it leaves the rest to be delivered again.
     pub async fn handle(
         &mut self,
         delivery: &Delivery,
         licence: &Licence,
-        mut may_go_on: impl FnMut(&Self) -> bool,
+        mut queries: Option<&mut Queries>,
+        may_go_on: impl Fn() -> bool,
     ) -> Result<(), Fault> {
         let (shared, frame) = (self.shared.clone(), &delivery.frame);
         let (plan, is_durable) = (&*shared.plan, frame.start < self.durable);
         let (actor, normalization) = (&plan.actors[self.place.actor], &licence.normalization);
         let setting = Setting { plan, actor, generation: licence.generation, normalization };
         let scene =
-            Scene { shared: &shared, setting, place: self.place, only: licence.only.as_deref() };
+            Scene { setting, is_careful: self.is_careful(licence), only: licence.only.as_deref() };
         let records: Vec<_> = delivery.picks.iter().map(|&it| frame.record(it as usize)).collect();
         let is_late = delivery.committed.is_none_or(|committed| committed.elapsed() > STALE);
         let names = records.iter().filter(|_| is_late && !is_durable).map(|logged| logged.name);
@@ -116,26 +117,36 @@ impl Pass {
             Ok(_) if logged.label.kind.is_document() => Want::NoTransforms,
             _ => Want::Everything,
         };
-        let replaced = |it: &Logged| it.replaces.filter(|_| Worker::needs_previous(it, want(it)));
+        let replaced = |it: &Logged| it.replaces.filter(|_| Job::needs_previous(it, want(it)));
         let mut earlier = shared.store.read_ahead();
         for (position, logged) in records.iter().enumerate() {
-            if position % WARM_RECORDS == 0 {
-                self.worker.warm(&records[position..records.len().min(position + WARM_RECORDS)]);
+            if let (0, Crew::Here(worker)) = (position % WARM_RECORDS, &self.crew) {
+                worker.warm(&records[position..records.len().min(position + WARM_RECORDS)]);
             }
-            match replaced(logged) {
-                None => self.worker.handle(&scene, logged, None, want(logged))?,
-                Some(address) => {
-                    let upcoming = || records[position..].iter().filter_map(replaced);
-                    let previous = earlier.get(address, upcoming).await.map_err(lost)?;
-                    self.worker.handle(&scene, logged, Some(&previous), want(logged))?;
-                }
+            let upcoming = || records[position..].iter().filter_map(replaced);
+            let previous = match replaced(logged) {
+                Some(address) => Some(earlier.get(address, upcoming).await.map_err(lost)?),
+                None => None,
+            };
+            let pair = (logged, previous.as_ref());
+            let job = Job::of(&shared, self.place, &mut self.validator, pair, want(logged));
+            match (&mut self.crew, job) {
+                (_, None) => {}
+                (Crew::Here(worker), Some(job)) => worker.handle(&scene, &job)?,
+                (Crew::Away(session), Some(job)) => session.push(&job, logged.dataset().as_bytes()),
             }
-            if self.worker.output.is_full() {
+            if self.crew.is_full() {
                 self.flush(licence).await?;
             }
-            if self.slice.is_spent() && !self.pause(&mut may_go_on).await? {
-                self.feed.undo(delivery);
-                return Ok(());
+            if self.slice.is_spent() {
+                self.pause().await?;
+                if let Some(queries) = &mut queries {
+                    queries.attend(self, licence, frame.start).await?;
+                }
+                if !may_go_on() {
+                    self.feed.undo(delivery);
+                    return Ok(());
+                }
             }
         }
         delivery.committed.inspect(|committed| self.lane().latency.record(committed.elapsed()));
@@ -146,26 +157,79 @@ impl Pass {
     }
 
     /// Gives up the executor for a turn.
-    pub async fn pause(&mut self, may_go_on: impl FnOnce(&Self) -> bool) -> Result<bool, Fault> {
+    pub async fn pause(&mut self) -> Result<(), Fault> {
         self.slice.renew().await;
-        while self.land(None)? {}
-        Ok(may_go_on(self))
+        self.flights.land_arrived()
     }
 
-    /// Notes that every record below the feed's position has been handled.
+    /// Notes that the crew has been given every record below the feed's position.
     pub fn mark(&mut self) {
         self.progress.position = self.feed.position();
     }
 
     /// Sends what was made through ingest. Once it is committed, the cursor goes to the last mark.
     pub async fn flush(&mut self, licence: &Licence) -> Result<(), Fault> {
-        let Worker { output, validator, .. } = &mut self.worker;
-        let (made, done) =
-            output.take(&self.shared, &self.shared.plan.actors[self.place.actor].path, validator);
-        let progress =
-            Progress { done, load: std::mem::take(&mut self.progress.load), ..self.progress };
-        let mut flight = Flight { ticket: None, bytes: 0, progress };
-        if let Some(mut batch) = made {
+        self.collect(licence, false).await
+    }
+
+    /// Waits until the crew has handled all that it was given.
+    pub async fn catch_up(&mut self, licence: &Licence) -> Result<(), Fault> {
+        match self.crew {
+            Crew::Here(_) => Ok(()),
+            Crew::Away(_) => self.collect(licence, true).await,
+        }
+    }
+
+    /// Waits until all that comes of the records so far is committed.
+    pub async fn settle(&mut self, licence: &Licence) -> Result<(), Fault> {
+        self.collect(licence, true).await?;
+        self.flights.land_all().await
+    }
+
+    /// Waits until a batch is committed, or a remote crew has news. Giving up the wait loses
+    /// nothing.
+    pub async fn await_progress(&mut self) -> Result<(), Fault> {
+        match &mut self.crew {
+            Crew::Here(_) => self.flights.land_next().await,
+            Crew::Away(session) => self.flights.land_next().or(session.await_reply()).await,
+        }
+    }
+
+    /// Commits what the crew has made so far, or `in_full` all that it is going to.
+    async fn collect(&mut self, licence: &Licence, in_full: bool) -> Result<(), Fault> {
+        let progress = Progress { load: std::mem::take(&mut self.progress.load), ..self.progress };
+        let is_careful = self.is_careful(licence);
+        match &mut self.crew {
+            Crew::Here(worker) => {
+                let made = worker.output.take();
+                self.commit(made, progress, licence).await?;
+            }
+            Crew::Away(session) => {
+                let (generation, normalization) = (licence.generation, &licence.normalization);
+                let shift = Shift { generation, is_careful, normalization: normalization.clone() };
+                session.send(shift, progress)?;
+            }
+        }
+        while let Crew::Away(session) = &mut self.crew
+            && let Some((made, progress)) = session.next(in_full).await?
+        {
+            self.commit(made, progress, licence).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(
+        &mut self,
+        made: Made,
+        progress: Progress,
+        licence: &Licence,
+    ) -> Result<(), Fault> {
+        if licence.only.is_none() {
+            lock(&self.lane().census)[self.place.shard] = self.crew.census();
+        }
+        let (batch, done) = made.hand_in(&self.shared, self.place.actor, &mut self.validator);
+        let mut flight = Flight { ticket: None, bytes: 0, progress, done };
+        if let Some(mut batch) = batch {
             let available = licence.ingest.iter().try_for_each(Handle::check);
             available.map_err(|error| Fault::new(Reason::MailboxFailure, error))?;
             let fed = batch.labels().filter_map(|(label, _)| tagged(label.route()));
@@ -173,60 +237,6 @@ impl Pass {
             (batch.maker, flight.bytes) = (Some(licence.maker.clone()), batch.weight());
             flight.ticket = Some(self.shared.store.submit(batch).await.map_err(lost)?);
         }
-        self.flights.push_back(flight);
-        while self.land(None)? {}
-        let bytes_max = IN_FLIGHT_BYTES_MAX / self.place.shards;
-        while self.flights.len() > IN_FLIGHT_BATCHES_MAX
-            || self.flights.iter().map(|flight| flight.bytes).sum::<usize>() > bytes_max
-        {
-            self.land_next().await?;
-        }
-        Ok(())
-    }
-
-    /// Flushes, and waits until all is committed.
-    pub async fn settle(&mut self, licence: &Licence) -> Result<(), Fault> {
-        self.flush(licence).await?;
-        while !self.flights.is_empty() {
-            self.land_next().await?;
-        }
-        Ok(())
-    }
-
-    /// Waits for the oldest batch that is on its way, or for ever if there is none. Giving up the
-    /// wait loses nothing.
-    pub async fn land_next(&mut self) -> Result<(), Fault> {
-        let receipt = match self.flights.front_mut().map(|flight| &mut flight.ticket) {
-            None => std::future::pending().await,
-            Some(None) => None,
-            Some(Some(ticket)) => Some(ticket.await.map_err(|_| lost(Stopped))?),
-        };
-        self.land(receipt)?;
-        while self.land(None)? {}
-        Ok(())
-    }
-
-    /// Moves the cursor past the oldest flight, if that has landed.
-    fn land(&mut self, mut receipt: Option<starplane_store::Receipt>) -> Result<bool, Fault> {
-        let Some(Flight { ticket, progress, .. }) = self.flights.front_mut() else {
-            return Ok(false);
-        };
-        if let Some(ticket) = ticket {
-            if receipt.is_none() {
-                receipt = ticket.try_recv().map_err(|_| lost(Stopped))?;
-            }
-            let Some(receipt) = receipt else { return Ok(false) };
-            progress.done.count(&receipt);
-        }
-        let Progress { position, load, done } = std::mem::take(progress);
-        self.flights.pop_front();
-        self.done += done;
-        let lane = self.lane();
-        *lock(&lane.done) += done;
-        lane.processed.fetch_add(load.records, Relaxed);
-        lane.backlog.subtract(load);
-        self.feed.track.finished.raise(position);
-        lane.eased.bump();
-        Ok(true)
+        self.flights.add(flight).await
     }
 }

@@ -1,9 +1,10 @@
 //! Asking a shard what its workflows remember of a key.
 
-use super::pass::Pass;
+use super::pass::{Licence, Pass};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use starplane_runtime::mailbox::Receiver;
+use starplane_runtime::supervision::Fault;
 use starplane_runtime::{Slot, oneshot};
 use std::time::Instant;
 
@@ -43,25 +44,32 @@ pub(super) struct Queries {
 }
 
 impl Queries {
-    /// Answers those that are due. The shard has handled every record below `position`.
-    pub fn attend(&mut self, pass: &Pass, position: u64) {
+    /// Answers those that are due. The crew has been given every record below `position`.
+    pub async fn attend(
+        &mut self,
+        pass: &mut Pass,
+        licence: &Licence,
+        position: u64,
+    ) -> Result<(), Fault> {
         let room = HELD_MAX.saturating_sub(self.held.len());
         self.held.extend(std::iter::from_fn(|| self.inbox.try_recv()).take(room));
-        let is_due = |query: &mut Query| {
+        let is_due = |query: &Query| {
             query.position <= position || query.patience.is_some_and(|end| end <= Instant::now())
         };
-        for Query { key, position: asked, answer, .. } in self.held.extract_if(.., is_due) {
-            let (slot, actor) =
-                (Slot::of_key(key.as_bytes()), &pass.shared.plan.actors[pass.place.actor]);
-            let states = pass.worker.machines.iter().filter_map(|machine| {
-                let (state, restricted) = machine
-                    .table
-                    .describe(slot.index(), pass.shared.store.key_digest(key.as_bytes()))?;
-                let (subdomain, workflow) = (actor.id.clone(), machine.workflow.name.into());
-                Some(KeyState { subdomain, workflow, key: key.clone(), state, restricted })
+        // A question stays held until it is answered, so that it outlasts a crew that fails.
+        while let Some(due) = self.held.iter().position(is_due) {
+            pass.catch_up(licence).await?;
+            let key = self.held[due].key.as_bytes();
+            let (slot, digest) = (Slot::of_key(key), pass.shared.store.key_digest(key));
+            let found = pass.crew.describe(slot, digest).await?;
+            let Query { key, position: asked, answer, .. } = self.held.remove(due);
+            let states = found.into_iter().map(|(workflow, state, restricted)| {
+                let subdomain = pass.shared.plan.actors[pass.place.actor].id.clone();
+                KeyState { subdomain, workflow, key: key.clone(), state, restricted }
             });
             // An asker that has gone wants nothing more.
             let _ = answer.send((states.collect(), asked <= position));
         }
+        Ok(())
     }
 }

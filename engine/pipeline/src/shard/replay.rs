@@ -3,11 +3,10 @@
 //! A replay has shards and state of its own, beside those that follow the log, so it holds up
 //! nothing. What it makes is stored once, like anything else, so it may be run again.
 
+use super::crew::Crew;
 use super::feed::{Feed, Place};
 use super::lane::Track;
-use super::machine::Machine;
 use super::pass::{Licence, Pass, lost};
-use super::worker::Worker;
 use super::{Derivation, Shared};
 use futures_lite::FutureExt;
 use starplane_runtime::supervision::{Fault, Handle, Reason, panic_text};
@@ -27,14 +26,7 @@ pub(crate) fn replay(
     let (plan, end) = (&shared.plan, shared.store.committed().get());
     let start = |shard| {
         let place = Place { actor, shard, shards: plan.actors[actor].shards };
-        let workflows =
-            plan.actors[actor].workflows.iter().filter(|workflow| workflow.name == name);
-        let worker =
-            Worker::new(shared, workflows.map(|it| Machine::new(plan, place, it)).collect());
-        let track =
-            Track { wanted: Watermark::new(end), finished: Watermark::default(), blank: 0..0 };
-        let pass =
-            Pass::new(shared.clone(), place, Feed::new(place, track.into(), None, 0), worker);
+        let shared = shared.clone();
         let (licence, (mut answer, result)) =
             (Licence::of(pool, pool.generation(), Some(name)), oneshot::channel());
         dispatcher.spawn(shard, "replay", async move {
@@ -42,7 +34,9 @@ pub(crate) fn replay(
                 answer.cancellation().await;
                 Ok(Err(lost(Stopped)))
             };
-            let ending = abandoned.or(AssertUnwindSafe(run(pass, &licence)).catch_unwind()).await;
+            let ending = abandoned
+                .or(AssertUnwindSafe(run(shared, place, end, &licence)).catch_unwind())
+                .await;
             let crash =
                 |panic: Box<_>| Err(Fault::new(Reason::HandlerFailure, panic_text(&*panic)));
             answer.send(ending.unwrap_or_else(crash)).map_err(|_| Stopped)
@@ -52,16 +46,25 @@ pub(crate) fn replay(
     (0..plan.actors[actor].shards).map(start).collect()
 }
 
-async fn run(mut pass: Pass, licence: &Licence) -> Result<Derivation, Fault> {
-    let (shared, is_running) = (pass.shared.clone(), |_: &Pass| !licence.maker.is_fenced());
+async fn run(
+    shared: Arc<Shared>,
+    place: Place,
+    end: u64,
+    licence: &Licence,
+) -> Result<Derivation, Fault> {
+    let track = Track { wanted: Watermark::new(end), finished: Watermark::default(), blank: 0..0 };
+    let crew = Crew::hire(&shared, place, licence.only.as_deref()).await?;
+    let mut pass = Pass::new(shared.clone(), place, Feed::new(place, track.into(), None, 0), crew);
+    let is_running = || !licence.maker.is_fenced();
     while let Some(delivery) = pass.feed.next(&shared).await.map_err(lost)? {
-        pass.handle(&delivery, licence, is_running).await?;
-        if !pass.pause(is_running).await? {
+        pass.handle(&delivery, licence, None, is_running).await?;
+        pass.pause().await?;
+        if !is_running() {
             return Err(Fault::new(
                 Reason::ParentStop,
                 format!("{} was stopped", licence.maker.path()),
             ));
         }
     }
-    pass.settle(licence).await.map(|()| pass.done)
+    pass.settle(licence).await.map(|()| pass.flights.done)
 }

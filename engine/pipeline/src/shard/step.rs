@@ -1,18 +1,17 @@
 //! Running workflows and transforms on one record, and dealing with their failures.
 
+use super::job::{Job, Want};
 use super::machine::Machine;
 use super::output::{Output, Retraction};
-use super::worker::{Scene, Want, reread};
+use super::worker::Scene;
 use crate::domain::Occurrence;
 use crate::plan::Route;
 use crate::transform::{Binding, Limit, Purpose, Report};
 use crate::workflow::{Body, Effects, Event, Message, Setback};
-use starplane_codec::{Document, Validator, json, quote};
-use starplane_runtime::Slot;
+use starplane_codec::{Document, json, quote};
 use starplane_runtime::supervision::{Fault, Reason};
-use starplane_store::{Kind, Logged, Record};
+use starplane_store::Kind;
 use std::borrow::Cow;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// A record that makes a workflow crash this often is quarantined.
 const ATTEMPTS_MAX: usize = 3;
@@ -20,9 +19,7 @@ const ATTEMPTS_MAX: usize = 3;
 /// The handling of one record.
 pub(super) struct Step<'a> {
     pub scene: &'a Scene<'a>,
-    pub logged: &'a Logged<'a>,
-    pub want: Want,
-    pub restricted: bool,
+    pub job: &'a Job<'a>,
 }
 
 impl Step<'_> {
@@ -32,29 +29,23 @@ impl Step<'_> {
         machines: &mut [Machine],
         output: &mut Output,
         source: Document,
-        key: &[u8],
-        slot: Slot,
     ) -> Result<(), Fault> {
-        let (Logged { address, label, .. }, message) = (*self.logged, self.message(source));
+        let (&Job { kind, restricted, slot, fresh, .. }, message) =
+            (self.job, self.message(source));
         let dtype = self.scene.setting.plan.contract().dtype_name(source.dtype);
-        let (body, trace) = match (&message, label.kind) {
+        let (body, trace) = match (&message, kind) {
             (Some(message), _) => (Body::Message(message), message.trace),
-            (None, Kind::Tombstone) => (Body::Deletion(source), address.get()),
-            (None, _) => (Body::Document(source), label.cause().unwrap_or(address).get()),
+            (None, Kind::Tombstone) => (Body::Deletion(source), self.job.trace),
+            (None, _) => (Body::Document(source), self.job.trace),
         };
-        let (digest, time) = match self.logged.brief {
-            Some(brief) => (brief.key, brief.updated),
-            None => {
-                (self.scene.shared.store.key_digest(&json::decode_bytes(key)), source.updated())
-            }
-        };
-        let (key, address, restricted) = ((key, digest), address.get(), self.restricted);
+        let time = fresh.map_or_else(|| source.updated(), |(_, brief)| brief.updated);
+        let (key, address) = ((self.job.key, self.job.digest), self.job.address.get());
         let event = Event { trace, body, source, key, time, address, restricted };
         for machine in machines {
             if (message.is_some() || machine.workflow.takes(dtype))
                 && machine.advance(slot, event.address)
             {
-                self.run_workflow(machine, output, &event, slot)?;
+                self.run_workflow(machine, output, &event)?;
             }
         }
         Ok(())
@@ -62,7 +53,7 @@ impl Step<'_> {
 
     #[inline]
     fn message(&self, envelope: Document) -> Option<Box<Message>> {
-        (self.logged.label.kind == Kind::Message).then(|| {
+        (self.job.kind == Kind::Message).then(|| {
             let message =
                 envelope.find(Message::PATH).and_then(|it| serde_json::from_slice(it).ok());
             message.expect("a message was read back before it was sent")
@@ -77,10 +68,8 @@ impl Step<'_> {
         machine: &mut Machine,
         output: &mut Output,
         event: &Event,
-        slot: Slot,
     ) -> Result<(), Fault> {
-        let (Scene { shared, setting, place, only }, name) = (self.scene, machine.workflow.name);
-        let is_careful = only.is_some() || shared.lanes[place.actor].is_careful.load(Relaxed);
+        let (&Scene { ref setting, is_careful, .. }, name) = (self.scene, machine.workflow.name);
         let (workflow, before) = (&machine.workflow, (output.drafts.len(), output.drafts.bytes()));
         let mut effects = Effects {
             setting,
@@ -92,22 +81,21 @@ impl Step<'_> {
         };
         let mut attempts = 0;
         let problem = loop {
-            let result = machine.table.handle(slot.index(), event, &mut effects, is_careful);
-            if result.is_err() || self.want == Want::Nothing {
+            let result =
+                machine.table.handle(self.job.slot.index(), event, &mut effects, is_careful);
+            if result.is_err() || self.job.want == Want::Nothing {
                 effects.discard();
             }
             attempts += 1;
             match result {
                 Ok(_) if effects.made() == 0 => return Ok(()),
                 Ok(is_state_restricted) => {
-                    let (version, cause) = (self.logged.version(), self.logged.address);
-                    let retraction = |id| Retraction { id, version: version.into(), cause };
-                    output.retractions.extend(effects.retracted.into_iter().map(retraction));
-                    output.attribute(self.logged.address, is_state_restricted);
+                    let retractions = effects.retracted.into_iter().map(|id| self.retraction(id));
+                    output.notes.retractions.extend(retractions);
+                    output.attribute(self.job.address, is_state_restricted);
                     return Ok(());
                 }
                 Err(Setback::Crashed(_)) if !is_careful => {
-                    shared.lanes[place.actor].is_careful.store(true, Relaxed);
                     let fault = Fault::new(
                         Reason::HandlerFailure,
                         format!("the workflow `{name}` crashed"),
@@ -122,7 +110,7 @@ impl Step<'_> {
                 Err(Setback::Rejected(reason)) => break format!("refused it: {}", quote(&reason)),
             }
         };
-        if self.want == Want::Everything {
+        if self.job.want == Want::Everything {
             self.fail(output, name, event.source, &problem);
         }
         Ok(())
@@ -148,8 +136,9 @@ impl Step<'_> {
                     );
                 }
                 Report { limit: Some(limit), .. } => {
-                    output.done.truncated += 1;
+                    output.notes.done.truncated += 1;
                     self.announce(
+                        output,
                         "transform.truncated",
                         binding.name(),
                         source,
@@ -163,19 +152,10 @@ impl Step<'_> {
 
     /// Runs the transforms on the previous version too, to see which of its followers are not among
     /// the drafts from `first` on.
-    pub fn retract(
-        &self,
-        previous: &Record,
-        first: usize,
-        validator: &mut Validator,
-        output: &mut Output,
-    ) {
-        let plan = self.scene.setting.plan;
-        let route = plan.route_by_name(&previous.dataset(), &previous.dtype());
-        let Some(route) = route.filter(|route| !route.transforms.is_empty()) else { return };
-        let (document, last) = (reread(validator, &previous.body), output.drafts.len());
+    pub fn retract(&self, document: Document, first: usize, output: &mut Output) {
+        let (plan, last) = (self.scene.setting.plan, output.drafts.len());
         let mut allowance = plan.aggregate.begin();
-        for binding in self.transforms(route) {
+        for binding in self.transforms(plan.route(&document)) {
             // One that crashes did so the first time too, and made nothing.
             if binding.run(document, &mut allowance, &mut output.drafts).limit
                 == Some(Limit::Deadline)
@@ -195,12 +175,13 @@ impl Step<'_> {
         kept.sort_unstable();
         let gone =
             followers(last..output.drafts.len()).filter(|id| kept.binary_search(id).is_err());
-        output.retractions.extend(gone.map(|id| Retraction {
-            id: json::decode(id).into(),
-            version: self.logged.version().into(),
-            cause: self.logged.address,
-        }));
+        output.notes.retractions.extend(gone.map(|id| self.retraction(json::decode(id).into())));
         output.drafts.truncate(last);
+    }
+
+    fn retraction(&self, id: String) -> Retraction {
+        let version = String::from_utf8_lossy(self.job.version).into();
+        Retraction { id, version, cause: self.job.address }
     }
 
     #[cold]
@@ -208,26 +189,30 @@ impl Step<'_> {
         let message = format!(
             "it is stored, but `{name}` {problem}; mend that, and run `starplane replay {name}`"
         );
-        output.fail(&format!("{}/{name}", self.scene.setting.actor.path), source.json, message);
-        self.announce("record.quarantined", name, source, "it failed");
+        output.fail(name, source.json, message);
+        self.announce(output, "record.quarantined", name, source, "it failed");
     }
 
     #[cold]
-    fn announce(&self, event_type: &str, name: &str, source: Document, cause: &str) {
+    fn announce(
+        &self,
+        output: &mut Output,
+        event: &str,
+        name: &str,
+        source: Document,
+        cause: &str,
+    ) {
         let open = |text: Cow<str>| {
-            (!self.restricted).then(|| text[..text.floor_char_boundary(200)].into())
+            (!self.job.restricted).then(|| text[..text.floor_char_boundary(200)].into())
         };
-        self.scene.shared.events.record(
-            self.scene.place.actor,
-            Occurrence {
-                event_type,
-                generation: self.scene.setting.generation,
-                trace: self.logged.label.cause().unwrap_or(self.logged.address).get(),
-                dataset: open(source.dataset()),
-                document_id: open(source.id()),
-                name,
-                cause,
-            },
-        );
+        output.notes.occurrences.push(Occurrence {
+            event_type: event.into(),
+            generation: self.scene.setting.generation,
+            trace: self.job.trace,
+            dataset: open(source.dataset()),
+            document_id: open(source.id()),
+            name: name.into(),
+            cause: cause.into(),
+        });
     }
 }

@@ -1,57 +1,51 @@
-//! Finding a committed record's document and key, and so what is to be done with it. There is no
-//! I/O here.
+//! A shard's state, and the handling of its jobs. There is no I/O here, so it runs the same in the
+//! store's process and in any other.
 
-use super::Shared;
 use super::feed::Place;
+use super::job::{Job, Want};
 use super::machine::Machine;
 use super::output::Output;
 use super::step::Step;
+use crate::Plan;
 use crate::workflow::Setting;
-use starplane_codec::{Document, Limits, Validator, json};
+use serde_json::Value;
+use starplane_codec::{Document, Limits, Validator};
 use starplane_runtime::Slot;
-use starplane_runtime::supervision::Fault;
-use starplane_store::{Kind, Label, Logged, Record};
+use starplane_runtime::supervision::{Fault, Reason};
+use starplane_store::Logged;
 
-/// What is wanted of a record, beyond its place in its key's state.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Want {
-    Everything,
-    /// It has since been deleted, so it is not transformed. Workflows still have their effects,
-    /// since those must not depend on how far a shard lags, and they will be told of the deletion.
-    NoTransforms,
-    /// Its effects are durable already.
-    Nothing,
-}
-
-/// Where a record is handled.
+/// Where a job is handled.
 pub(super) struct Scene<'a> {
-    pub shared: &'a Shared,
     pub setting: Setting<'a>,
-    pub place: Place,
+    /// Whether a key's state is copied before each event, so that a crash can be undone.
+    pub is_careful: bool,
     /// In a replay, the one workflow or transform that is to run.
     pub only: Option<&'a str>,
 }
 
+/// Each workflow that knows a key, with its state and whether that is restricted.
+pub(super) type Description = Vec<(String, Value, bool)>;
+
+/// For each workflow, the keys that it has and those that it has forgotten.
+pub(super) type Census = Vec<(u64, u64)>;
+
 pub(super) struct Worker {
     pub machines: Vec<Machine>,
     pub output: Output,
-    /// For what is stored or derived, and so is not held to the senders' limits.
-    pub validator: Validator,
+    /// For what is stored, and so is not held to the senders' limits.
+    validator: Validator,
 }
 
 impl Worker {
-    pub fn new(shared: &Shared, machines: Vec<Machine>) -> Self {
+    /// One that has seen nothing. In a replay, it has only the workflow of that name.
+    pub fn new(plan: &Plan, place: Place, only: Option<&str>) -> Self {
+        let workflows = plan.actors[place.actor].workflows.iter();
+        let workflows = workflows.filter(|it| only.is_none_or(|only| only == it.name));
         Self {
-            machines,
+            machines: workflows.map(|workflow| Machine::new(plan, place, workflow)).collect(),
             output: Output::default(),
-            validator: shared.plan.validator(Limits::CEILING),
+            validator: plan.validator(Limits::CEILING),
         }
-    }
-
-    /// Whether [`Worker::handle`] needs the record that this one replaces.
-    #[inline]
-    pub fn needs_previous(logged: &Logged, want: Want) -> bool {
-        want != Want::Nothing || logged.label.kind == Kind::Tombstone
     }
 
     /// Starts to bring what some fresh records need into the cache: their keys' states, and the
@@ -66,53 +60,46 @@ impl Worker {
         }
     }
 
-    /// A fresh record with a brief is not read at all, unless a workflow or transform does so.
     #[inline(always)]
-    pub fn handle(
-        &mut self,
-        scene: &Scene,
-        logged: &Logged,
-        previous: Option<&Record>,
-        want: Want,
-    ) -> Result<(), Fault> {
+    pub fn handle(&mut self, scene: &Scene, job: &Job) -> Result<(), Fault> {
         let (Self { machines, output, validator }, plan) = (self, scene.setting.plan);
-        let previous = previous.filter(|it| matches!(it.label.kind, Kind::Sent | Kind::Derived));
-        let (Label { kind, restricted, .. }, brief) = (*logged.label, logged.brief);
-        let source = match (logged.document, previous) {
-            (Some(fresh), _) => fresh,
-            (None, None) if kind == Kind::Tombstone => return Ok(()),
-            (None, Some(deleted)) if kind == Kind::Tombstone => reread(validator, &deleted.body),
-            (None, _) => reread(validator, logged.body),
+        let (source, step) = match job.fresh {
+            Some((fresh, _)) => (fresh, Step { scene, job }),
+            None => (reread(validator, job.body)?, Step { scene, job }),
         };
-        let (key, slot, restricted) = match scene.shared.picker.is_outdated(logged) {
-            true if kind != Kind::Message => {
-                let route = plan.route(&source);
-                let key = route.key(&source).of(source.json);
-                (key, Slot::of_key(&json::decode_bytes(key)), restricted || route.restricted)
-            }
-            _ => (logged.key(), logged.label.key_slot(), restricted),
-        };
-        if slot.shard(scene.place.shards) != scene.place.shard {
-            return Ok(());
-        }
-        let step = Step { scene, logged, want, restricted };
         if !machines.is_empty() {
-            step.run_workflows(machines, output, source, key, slot)?;
+            step.run_workflows(machines, output, source)?;
         }
         let first = output.drafts.len();
-        let has_work =
-            || brief.map_or_else(|| plan.route(&source).has_transform_work(&source), |it| it.hint);
-        if want == Want::Everything && kind.is_document() && has_work() {
+        let has_work = || match job.fresh {
+            Some((_, brief)) => brief.hint,
+            None => plan.route(&source).has_transform_work(&source),
+        };
+        if job.want == Want::Everything && job.kind.is_document() && has_work() {
             step.run_transforms(plan.route(&source), source, output);
         }
-        if let Some(previous) = previous.filter(|_| want != Want::Nothing) {
-            step.retract(previous, first, validator, output);
+        if let Some(previous) = job.previous {
+            step.retract(reread(validator, previous)?, first, output);
         }
-        output.attribute(logged.address, restricted);
+        output.attribute(job.address, job.restricted);
         Ok(())
+    }
+
+    /// What is remembered of the key with this slot and digest.
+    pub fn describe(&self, slot: Slot, digest: u128) -> Description {
+        let describe = |machine: &Machine| {
+            let (state, restricted) = machine.table.describe(slot.index(), digest)?;
+            Some((machine.workflow.name.into(), state, restricted))
+        };
+        self.machines.iter().filter_map(describe).collect()
+    }
+
+    pub fn census(&self) -> Census {
+        self.machines.iter().map(|machine| machine.table.census()).collect()
     }
 }
 
-pub(super) fn reread<'a>(validator: &'a mut Validator, body: &'a [u8]) -> Document<'a> {
-    validator.check(body).expect("a stored document is valid")
+fn reread<'a>(validator: &'a mut Validator, body: &'a [u8]) -> Result<Document<'a>, Fault> {
+    let fault = |_| Fault::new(Reason::MailboxFailure, "a stored document is not valid");
+    validator.check(body).map_err(fault)
 }

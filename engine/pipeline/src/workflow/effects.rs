@@ -5,7 +5,7 @@ use crate::plan::{ActorPlan, EMIT_DOCUMENTS, Plan, SEND_MESSAGES};
 use crate::transform::{Drafts, HttpUrl, Purpose, Writer};
 use serde_json::{Value, json};
 use starplane_codec::Selector;
-use starplane_runtime::supervision::{Handle, HandleError};
+use starplane_runtime::supervision::HandleError;
 
 const OVER_LIMIT: &str = "one event would pass `limits.derived_outputs_max` or `derived_bytes_max`";
 
@@ -15,7 +15,7 @@ pub(crate) struct Setting<'a> {
     pub actor: &'a ActorPlan,
     /// The subdomain's generation.
     pub generation: u64,
-    pub normalization: &'a Result<Handle, HandleError>,
+    pub normalization: &'a Result<(), HandleError>,
 }
 
 /// Collects what comes of one event. It takes effect once the workflow has returned without error.
@@ -86,7 +86,7 @@ impl Effects<'_> {
 
     /// Asks the shared service `normalization` for the normal form of an HTTP or HTTPS URL.
     pub fn normalize_url(&self, text: &str) -> Result<Option<String>, Rejection> {
-        self.setting.normalization.as_ref().map_err(Clone::clone)?;
+        self.setting.normalization.clone()?;
         Ok(HttpUrl::normalize(text))
     }
 

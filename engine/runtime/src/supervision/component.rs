@@ -2,7 +2,9 @@
 
 use super::supervisor::Command;
 use super::tree::Context;
-use super::{Class, Fault, Handle, HandleError, Kind, Notice, Reason, Spec, Stop, Termination};
+use super::{
+    Class, Fault, Handle, HandleError, Kind, Notice, Reason, Spec, Stop, Termination, Trouble,
+};
 use crate::mailbox::Sender;
 use crate::{Clock, SystemClock, Watermark, lock};
 use serde::{Deserialize, Serialize};
@@ -83,6 +85,7 @@ pub(super) struct Status {
     pub generation: u64,
     pub last: Option<Termination>,
     stop: Option<(Stop, Reason)>,
+    trouble: Option<Trouble>,
     started_at_ms: i64,
 }
 
@@ -151,11 +154,12 @@ impl Component {
     /// Whether it, its dependencies and its required children are working.
     pub fn is_ready(&self) -> bool {
         self.is_running()
+            && self.trouble().is_none()
             && self.missing_dependency().is_none()
             && self.children.iter().all(|child| child.spec.optional || child.is_ready())
     }
 
-    /// Why it will do no work until an operator acts, if that is so.
+    /// Why it will do no work until an operator acts or a peer returns, if that is so.
     pub fn halted(&self) -> Option<HandleError> {
         match (self.parent(), self.state()) {
             (Some(parent), _) if parent.state() == State::Starting => None,
@@ -165,8 +169,19 @@ impl Component {
                 let mut needed = self.spec.depends_on.iter().filter_map(|it| self.context.find(it));
                 needed.find_map(|it| it.halted())
             }
-            _ => None,
+            _ => {
+                let (path, state) = (self.spec.path.clone(), State::Degraded);
+                let mut troubles = self.children.iter().filter_map(|child| child.trouble());
+                let error = Some(troubles.find(|trouble| trouble.is_lasting)?.cause);
+                Some(HandleError::Unavailable { path, state, error })
+            }
         }
+    }
+
+    /// What keeps it from its work although it runs, if anything does.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let status = lock(&self.status);
+        status.trouble.clone().filter(|_| status.state == State::Ready)
     }
 
     /// What it is like now.
@@ -201,6 +216,7 @@ impl Component {
     fn list_troubles(&self, troubles: &mut Vec<String>) {
         match self.is_running() {
             true => {
+                troubles.extend(self.trouble().map(|it| format!("{}: {}", self.path(), it.cause)));
                 troubles.extend(
                     self.missing_dependency().map(|it| format!("{} needs {it}", self.path())),
                 );
@@ -255,6 +271,8 @@ impl Component {
         }
         let Status { state, generation, ref last, .. } = *status;
         let termination = last.clone().filter(|last| last.generation == generation);
+        let is_troubled = state == State::Ready && status.trouble.is_some();
+        let state = if is_troubled { State::Degraded } else { state };
         drop(status);
         (self.context.observer)(Notice { path: self.path(), generation, state, termination });
         self.changed.bump();
@@ -265,7 +283,7 @@ impl Component {
     pub(super) fn begin(&self, generation: u64) {
         self.update(|status| {
             (status.state, status.generation, status.stop) = (State::Starting, generation, None);
-            status.started_at_ms = SystemClock.unix_ms();
+            (status.started_at_ms, status.trouble) = (SystemClock.unix_ms(), None);
             self.live.store(generation, SeqCst);
             true
         });
@@ -276,6 +294,13 @@ impl Component {
             let is_news = self.live() == generation && status.state == State::Starting;
             status.state = if is_news { State::Ready } else { status.state };
             is_news
+        });
+    }
+
+    pub(super) fn report(&self, generation: u64, trouble: Option<Trouble>) {
+        self.update(|status| {
+            self.live() == generation
+                && std::mem::replace(&mut status.trouble, trouble.clone()) != trouble
         });
     }
 

@@ -16,6 +16,7 @@ pub struct Handle {
 
 /// Why a call through a handle was not made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the messages say what the fields are")]
 pub enum HandleError {
     /// A later generation has begun.

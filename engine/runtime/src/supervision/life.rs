@@ -24,6 +24,15 @@ impl Stop {
     }
 }
 
+/// What keeps a running component from its work, when a restart would not mend it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trouble {
+    /// What is wrong.
+    pub cause: String,
+    /// Whether it has gone on so long that nobody should wait for it.
+    pub is_lasting: bool,
+}
+
 /// The code of a component. The value outlives each life, so what must not survive a crash belongs
 /// in the future.
 pub trait Actor: Send + 'static {
@@ -33,6 +42,7 @@ pub trait Actor: Send + 'static {
 }
 
 /// One generation of a component.
+#[derive(Clone)]
 pub struct Life(Handle);
 
 impl Life {
@@ -49,6 +59,11 @@ impl Life {
     /// Tells the supervisor that it has started.
     pub fn ready(&self) {
         self.0.component.become_ready(self.0.generation());
+    }
+
+    /// Says what keeps it from its work, or that nothing does any more. It is not ready meanwhile.
+    pub fn report(&self, trouble: Option<Trouble>) {
+        self.0.component.report(self.0.generation(), trouble);
     }
 
     /// How it is to end, if it is.

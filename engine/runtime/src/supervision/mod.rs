@@ -23,7 +23,7 @@ mod tree;
 
 pub use component::{Component, Health, Snapshot, State};
 pub use handle::{Handle, HandleError, Operation};
-pub use life::{Actor, Life, Stop};
+pub use life::{Actor, Life, Stop, Trouble};
 pub use order::dependency_order;
 pub use schedule::{Action, Schedule};
 pub use spec::{Class, Kind, Policy, Spec, Strategy};

@@ -17,6 +17,8 @@ pub enum Kind {
     RouterPool,
     /// It is a shared service, which others call through a handle.
     Service,
+    /// It has a thread that owns sockets.
+    TransportReactor,
 }
 
 /// When a child is restarted.

@@ -19,6 +19,8 @@ pub enum Reason {
     InitializationFailure,
     /// Its mailbox, or what feeds that, failed.
     MailboxFailure,
+    /// Its socket, its link or its process failed.
+    TransportFailure,
     /// An ancestor missed its deadline, and was ended with all below it.
     ForcedStop,
     /// It did not end by its deadline.
@@ -33,7 +35,7 @@ impl Reason {
 }
 
 /// What ends a life before it is asked to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
     /// Its kind.
     pub reason: Reason,

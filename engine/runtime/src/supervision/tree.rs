@@ -24,6 +24,22 @@ pub struct Notice<'a> {
     pub termination: Option<Termination>,
 }
 
+impl Notice<'_> {
+    /// Whether a life has ended.
+    pub fn is_over(&self) -> bool {
+        matches!(self.state, State::Restarting | State::Stopped | State::Failed)
+    }
+
+    /// Writes it to the log: as a warning if it tells of a failure.
+    pub fn log(&self) {
+        let Self { path, generation, state, termination } = self;
+        match termination.as_ref().and_then(|last| last.error.as_ref()) {
+            Some(error) if self.is_over() => tracing::warn!("{path} is {state}: {error}"),
+            _ => tracing::debug!(generation, "{path} is {state}"),
+        }
+    }
+}
+
 /// What the components of one tree share.
 pub(super) struct Context {
     pub observer: Box<dyn Fn(Notice) + Send + Sync>,

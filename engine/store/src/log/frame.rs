@@ -98,6 +98,17 @@ impl<'a> Logged<'a> {
         self.label.fields.version.of(self.body)
     }
 
+    /// The JSON token of its ID.
+    pub fn id_token(&self) -> &'a [u8] {
+        self.label.fields.id.of(self.body)
+    }
+
+    /// A copy of it that stands alone.
+    pub fn to_record(&self) -> Record {
+        let Self { name, replaces, label, body, .. } = *self;
+        Record { name, label: *label, replaces, body: Bytes::copy_from_slice(body) }
+    }
+
     /// The JSON token of its key.
     #[inline]
     pub fn key(&self) -> &'a [u8] {

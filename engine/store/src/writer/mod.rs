@@ -78,6 +78,7 @@ struct Shared {
     clock: Arc<dyn Clock>,
     log: Log,
     options: Options,
+    epoch: u64,
     /// Where its threads run.
     cpus: Vec<usize>,
     readers: Pool<Log>,
@@ -130,6 +131,7 @@ impl Recovered {
             readers: Pool::start("read", cpus, BATCHES_MAX, vec![log.clone(); READ_THREADS])?,
             states: Pool::start("state", cpus, 1, [log.clone()])?,
             cpus: cpus.into(),
+            epoch: self.mark_file.turn(),
             latency: Latency::default(),
             committed: Watermark::new(draft.end),
             closed: Watermark::default(),
@@ -205,6 +207,16 @@ impl Store {
         let (answer, ticket) = oneshot::channel();
         self.inbox.send(Submission { batch, answer, at: Instant::now() }).await?;
         Ok(ticket)
+    }
+
+    /// A random number that tells this store from others.
+    pub fn id(&self) -> u64 {
+        self.shared.identity.store
+    }
+
+    /// A number that is stored, and is higher at each start than at any before.
+    pub fn epoch(&self) -> u64 {
+        self.shared.epoch
     }
 
     /// The time from each batch's submission to its answer.

@@ -1,0 +1,137 @@
+//! Routes that send the log on: PUSH to workers, and DEALER to another node. Each has a durable
+//! cursor, so while its peer is away or slow, documents wait in the log.
+
+use super::dealer;
+use super::duty::Duty;
+use super::reactor::Served;
+use super::socket::Socket;
+use super::verdict;
+use futures_lite::FutureExt;
+use starplane_codec::{Envelope, Head, PacketWriter, json};
+use starplane_pipeline::domain::CallError;
+use starplane_pipeline::transport::{Codec, Count};
+use starplane_pipeline::{Gateway, Page};
+use starplane_store::{Kind, Logged};
+use std::rc::Rc;
+use std::time::Duration;
+
+/// How long a route that is stopping goes on sending what is committed.
+pub(crate) const GRACE: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// The part of a route that reports why its documents are not taken.
+const FORWARDING: usize = 9;
+
+/// The route's next documents that are `wanted`, unless it is stopping and has sent them all.
+pub(crate) async fn next_page(
+    duty: &Duty,
+    gateway: &Gateway,
+    position: u64,
+    wanted: impl Fn(&Logged) -> bool,
+) -> Served<Option<Page>> {
+    let (plan, committed) = (duty.plan(), gateway.store().committed());
+    committed.reached(position + 1).or(duty.stopping()).await;
+    if committed.get() <= position {
+        return Ok(None);
+    }
+    let page =
+        gateway.page(position, &plan.grant, |it| wanted(it) && plan.sends(&it.dtype())).await?;
+    duty.count(Count::Withheld, page.withheld);
+    Ok(Some(page))
+}
+
+/// Adds the envelope of a stored document.
+pub(super) fn push(packet: &mut PacketWriter, logged: &Logged, payload: &[u8]) {
+    let (dataset, key) = (logged.dataset(), json::decode_bytes(logged.key()));
+    let trace = logged.label.cause().unwrap_or(logged.address).get();
+    packet.push(Envelope { trace, dataset: dataset.as_bytes(), key: &key, note: &[], payload });
+}
+
+/// A page as requests to ingest it, each all restricted or not at all.
+fn packets(page: &Page, epoch: u64) -> Vec<(Head<'static>, PacketWriter)> {
+    let mut packets = Vec::<(Head, PacketWriter)>::new();
+    for (logged, restricted) in page.documents() {
+        if packets.last().is_none_or(|(head, last)| head.restricted != restricted || last.is_full())
+        {
+            packets.push((
+                Head { verb: "ingest", epoch, restricted, ..Head::default() },
+                PacketWriter::default(),
+            ));
+        }
+        push(&mut packets.last_mut().expect("there is one").1, &logged, logged.body);
+    }
+    packets
+}
+
+/// Sends what is committed, until it is time to stop. With no peer, that is at once.
+async fn follow(
+    socket: &Socket,
+    gateway: &Gateway,
+    wanted: fn(&Logged) -> bool,
+    send: impl AsyncFn(&Page) -> Served,
+) -> Served {
+    let (duty, cursor) = (&socket.duty, &socket.duty.transport.cursor);
+    let sending = async {
+        while let Some(page) = next_page(duty, gateway, cursor.get(), wanted).await? {
+            send(&page).await?;
+            cursor.raise(page.end);
+        }
+        Ok(())
+    };
+    let deserted = async {
+        duty.stopping().await;
+        socket.presence.changed.until(|| (!socket.presence.has_peer()).then_some(Ok(()))).await
+    };
+    duty.until_stop(GRACE, sending.or(deserted)).await
+}
+
+pub(super) async fn push_to_workers(duty: &Rc<Duty>, gateway: &Gateway) -> Served {
+    let socket = Socket::open(duty, zmq::PUSH, 0)?;
+    duty.ready();
+    let send = async |page: &Page| {
+        if duty.plan().codec == Codec::Ndjson {
+            for (logged, _) in page.documents() {
+                socket.send(&mut [logged.body.into()]).await?;
+            }
+            return Ok(());
+        }
+        for (head, packet) in packets(page, gateway.store().epoch()) {
+            socket.send(&mut [packet.finish(head).into()]).await?;
+        }
+        Ok(())
+    };
+    follow(&socket, gateway, |_| true, send).await
+}
+
+/// One request is answered before the next is sent, so that a refusal cannot change their order.
+/// The other node makes its own placeholders.
+pub(super) async fn forward_to_node(duty: &Rc<Duty>, gateway: &Gateway) -> Served {
+    let socket = Socket::open(duty, zmq::DEALER, 0)?;
+    duty.ready();
+    let send = async |page: &Page| {
+        while let Err(error) = forward(duty, packets(page, gateway.store().epoch())).await {
+            duty.report(FORWARDING, Some(&error.to_string()));
+            duty.sleep(RETRY_AFTER).await;
+        }
+        duty.report(FORWARDING, None);
+        Ok(())
+    };
+    let following = follow(&socket, gateway, |it| it.label.kind != Kind::Placeholder, send);
+    following.or(dealer::serve(&*socket)).await
+}
+
+async fn forward(duty: &Duty, packets: Vec<(Head<'_>, PacketWriter)>) -> Result<(), CallError> {
+    for (head, packet) in packets {
+        let reply = duty.transport.link.connected().await.ask(head, packet)?.reply().await?;
+        let answer = verdict::answer_in(&reply)?;
+        if let Some(overload) = answer.overload {
+            return Err(
+                starplane_runtime::supervision::HandleError::Overloaded(overload.into()).into()
+            );
+        } else if let Some(first) = answer.refused.first() {
+            let problem =
+                format_args!("the other node refused a record as {}", first.refusal.category);
+            duty.warn(Count::RecordsRefused, answer.counts.refused(), problem);
+        }
+    }
+    Ok(())
+}
