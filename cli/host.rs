@@ -3,8 +3,9 @@
 use starplane_bridges::zeromq::{RouteError, Routes, Station};
 use starplane_pipeline::transport::{Transport, TransportPlan};
 use starplane_pipeline::{Catalog, DomainHost};
-use starplane_runtime::{CoreMap, Failure, Runtime, StartError};
+use starplane_runtime::{CoreMap, Failure, Runtime, StartError, Watermark};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// Why a host could not start.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +26,7 @@ pub enum HostError {
 /// It can end at any moment, in any way: its nodes send again whatever it had not answered.
 pub struct Host {
     transports: Vec<Arc<Transport>>,
+    desertions: Watermark,
     routes: Routes,
     runtime: Runtime,
 }
@@ -46,9 +48,9 @@ impl Host {
             bytes_max,
         );
         let transports: Vec<_> = routes.iter().cloned().map(Transport::new).collect();
-        let station = Station::Shards(Arc::new(shards));
+        let (desertions, station) = (shards.desertions.clone(), Station::Shards(Arc::new(shards)));
         let routes = Routes::start(&runtime, &transports, station, &cores.pins(&cores.bridges))?;
-        Ok(Self { transports, routes, runtime })
+        Ok(Self { transports, desertions, routes, runtime })
     }
 
     /// Its routes, with their addresses and counts.
@@ -60,6 +62,12 @@ impl Host {
     pub async fn failed(&self) -> Option<String> {
         let failed = async { Ok::<_, starplane_runtime::Stopped>(self.routes.failed().await) };
         self.runtime.watch().guard(failed).await.ok()
+    }
+
+    /// Waits until it has been left without a node, and a while longer.
+    pub(crate) async fn deserted_for(&self, time: Duration) {
+        self.desertions.reached(1).await;
+        self.runtime.timers().sleep_until(Instant::now() + time).await;
     }
 
     /// Closes its sockets, and ends every thread.

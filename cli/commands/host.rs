@@ -13,6 +13,10 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+/// A node that is stopping closes its child's input within this time of its connection.
+const PARTING: Duration = Duration::from_millis(500);
 
 pub fn host(catalog: &Catalog, config: &Path) -> anyhow::Result<Status> {
     let overrides = Overrides { purpose: Purpose::Host, ..Overrides::default() };
@@ -23,7 +27,7 @@ pub fn host(catalog: &Catalog, config: &Path) -> anyhow::Result<Status> {
     )?;
     plan.notes.iter().for_each(|note| complain("warning", note));
     let signalled = watch_signals()?;
-    serve(Host::start(catalog, &plan.cores, &plan.transports)?, &signalled)
+    serve(Host::start(catalog, &plan.cores, &plan.transports)?, &signalled, false)
 }
 
 /// Serves its parent, on the CPUs and in the folder that it was started in, until its input ends.
@@ -46,7 +50,7 @@ pub fn child(catalog: &Catalog, arguments: &[String]) -> anyhow::Result<Status> 
         raised.raise(1);
     })?;
     limit_memory(memory_bytes_max.parse()?).context("cannot limit this process's memory")?;
-    serve(host, &orphaned)
+    serve(host, &orphaned, true)
 }
 
 /// The kernel counts all that is writable, so the stacks and reserves that the threads have already
@@ -64,7 +68,7 @@ fn limit_memory(bytes_max: u64) -> anyhow::Result<()> {
     Ok(setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit })?)
 }
 
-fn serve(host: Host, stopping: &Watermark) -> anyhow::Result<Status> {
+fn serve(host: Host, stopping: &Watermark, is_child: bool) -> anyhow::Result<Status> {
     let addresses: Vec<_> =
         host.transports().iter().map(|it| lock(&it.addresses)[0].clone()).collect();
     // It goes on whether or not anyone reads this.
@@ -74,7 +78,15 @@ fn serve(host: Host, stopping: &Watermark) -> anyhow::Result<Status> {
         stopping.reached(1).await;
         None
     };
-    let problem = block_on(stopped.or(host.failed()));
+    // Where Rust would abort for lack of memory, libzmq drops the connection, and would for ever.
+    let cut_off = async {
+        match is_child {
+            true => host.deserted_for(PARTING).await,
+            false => std::future::pending().await,
+        }
+        Some("a domain's process has lost the connection to its node".into())
+    };
+    let problem = block_on(stopped.or(cut_off).or(host.failed()));
     host.stop()?;
     match problem {
         Some(problem) => bail!(problem),

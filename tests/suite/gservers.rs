@@ -1,13 +1,11 @@
-//! The validation requirements of the domain gservers, each under its own name.
+//! The validation requirements of the domain gservers, each under its own name. Those about
+//! ZeroMQ are under `transports`.
 
 use crate::support::probes::{Lever, RELAY, catalog};
 use crate::support::rig::{Rig, eventually, observation, post, with};
 use futures_lite::future::block_on;
 use serde_json::json;
-use starplane::domain::{CallError, DomainHandle, Port};
-use starplane_bridges::Client;
 use starplane_runtime::supervision::{HandleError, Health, Reason, State};
-use std::sync::Arc;
 
 const DOMAINS: [&str; 6] = ["humint", "socmint", "sigint", "cyber", "bbp", "threat-intel"];
 
@@ -280,50 +278,7 @@ fn cross_domain_messages_carry_trace_dataset_and_generation_metadata() {
 }
 
 #[test]
-fn transport_selection_is_hidden_behind_component_handles() {
-    let rig = Rig::plain("");
-    let remote = Client::connect(&rig.folder.path("starplane-data")).unwrap().unwrap();
-    let ports: [Arc<dyn Port>; 2] = [Arc::new(rig.gateway().clone()), Arc::new(remote)];
-    for (number, port) in ports.iter().enumerate() {
-        block_on(use_every_operation(port, &format!("u{number}"))).unwrap();
-    }
-}
-
-async fn use_every_operation(port: &Arc<dyn Port>, user: &str) -> Result<(), CallError> {
-    let missing = DomainHandle::connect(port.clone(), "socmnit").await.err();
-    assert!(
-        matches!(missing, Some(CallError::NotFound(it)) if it.ends_with("did you mean `socmint`?"))
-    );
-    let first = DomainHandle::connect(port.clone(), "socmint").await?;
-    let counts = first
-        .ingress(json!([post(user, user, ""), observation("o", "s")]).to_string())
-        .await?
-        .counts;
-    assert_eq!((counts.accepted, counts.rejected), (1, 1));
-    assert_eq!(first.state(user).await?.states[0].state["documents"], 1);
-    assert_eq!(first.capabilities().await?, ["emit-documents"]);
-    assert!(first.routes().await?.iter().any(|route| route.dtypes.contains(&"message".into())));
-    assert_eq!(first.workers().await?.len(), first.dispatchers().await?[1].workers);
-    assert_eq!(first.subdomains().await?[0].name, "socmint/default");
-    assert_eq!(first.mailbox_metrics().await?[0].capacity, 1_000_000);
-    assert_eq!(first.manifest().await?[0]["workflows"], json!(["activity"]));
-    first.stop().await?;
-    assert!(!first.is_ready().await? && !first.transport_status().await?[0].ready);
-    assert!(matches!(
-        first.ingress("").await,
-        Err(CallError::Handle(HandleError::Unavailable { .. }))
-    ));
-    let third = first.start().await?.restart().await?;
-    assert_eq!(
-        (third.generation(), third.health().await?.health),
-        (first.generation() + 2, Health::Healthy)
-    );
-    assert!(matches!(first.health().await, Err(CallError::Handle(HandleError::Stale { .. }))));
-    Ok(())
-}
-
-#[test]
-fn loss_tolerant_event_routes_are_explicitly_marked() {
+fn a_domains_event_bus_is_marked_as_loss_tolerant() {
     let rig = Rig::plain("");
     let routes = block_on(rig.domain("cyber").transport_status()).unwrap();
     assert!(

@@ -13,5 +13,6 @@ mod plans;
 mod resources;
 mod support;
 mod transforms;
+mod transports;
 mod url_samples;
 mod workflows;

@@ -12,7 +12,7 @@ fn link(folder: &Folder, config: &str) -> Result<Plan, ConfigError> {
 
 /// Each case is a configuration whose last line is at fault, and part of what must be said of it.
 #[track_caller]
-fn assert_refused(cases: &[(&str, &str)]) {
+pub fn assert_refused(cases: &[(&str, &str)]) {
     let folder = Folder::new();
     for (config, expected) in cases {
         let Err(error) = link(&folder, config) else { panic!("{config} was accepted") };

@@ -1,14 +1,18 @@
 //! Threads, descriptors and memory. Each test here runs in a process of its own.
 
-use crate::support::Folder;
 use crate::support::live::Http;
 use crate::support::probes::{Lever, catalog};
 use crate::support::rig::{Rig, eventually, has_own_process, observation, post};
+use crate::support::wire::{client_of, route};
+use crate::support::{BINARY, Folder};
 use futures_lite::future::block_on;
 use serde_json::json;
 use starplane::Node;
+use starplane::zeromq::Client;
 use starplane_runtime::{CpuList, Host, Layout};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use walkdir::os::unix::FileTypeExt;
 
 /// The same allocator as the binary's, so that memory behaves as it does there.
 #[global_allocator]
@@ -42,7 +46,8 @@ fn resident_mib() -> u64 {
 }
 
 #[test]
-fn complete_shutdown_leaves_no_actor_dispatcher_timer_or_socket_running() {
+fn complete_shutdown_leaves_no_actor_dispatcher_timer_proxy_socket_reactor_remoting_or_star_router_resource_running()
+ {
     if !has_own_process() {
         return;
     }
@@ -50,7 +55,24 @@ fn complete_shutdown_leaves_no_actor_dispatcher_timer_or_socket_running() {
     let open =
         || descriptors().into_iter().filter(|it| !it.contains("eventfd")).collect::<Vec<_>>();
     let before = (threads(), open());
-    let rig = Rig::plain("");
+    let folder = Folder::new();
+    let host = folder.host(&starplane::builder(), "bind = 'ipc://host'");
+    let config = [
+        format!(
+            "domains.socmint.remote.connect = 'ipc://host'\ndomains.cyber.process.program = '{BINARY}'\n"
+        ),
+        route("pull", "bind = 'ipc://pull'"),
+        route("push", "connect = 'ipc://nobody'"),
+        route("router", "bind = 'ipc://router'\ncodec = 'rkyv'"),
+        route("xsub", "bind = 'ipc://xsub'\nforward_to = 'xpub'"),
+        route("xpub", "bind = 'tcp://127.0.0.1:0'\nplaintext = true"),
+        route("star-router", "bind = 'ipc://commands'\npublications = 'ipc://news'"),
+    ];
+    let rig = folder.start(&starplane::builder(), &config.concat());
+    let clients =
+        ["router", "star-router"].map(|it| Client::connect(client_of(rig.route(it))).unwrap());
+    let child = block_on(rig.domain("cyber").status()).unwrap().pid;
+    assert!(![0, std::process::id()].contains(&child));
     let (address, gateway) = (rig.node.address().unwrap(), rig.gateway());
     let (registry, timers, events) =
         (gateway.registry().clone(), gateway.timers().clone(), gateway.events().subscribe(1));
@@ -61,10 +83,13 @@ fn complete_shutdown_leaves_no_actor_dispatcher_timer_or_socket_running() {
     block_on(rig.domain("sigint").restart()).unwrap();
 
     let folder = rig.stop();
-    drop(listening);
+    host.stop().unwrap();
+    drop((listening, clients));
+    assert!(!Path::new(&format!("/proc/{child}")).exists());
     assert!(registry.components().iter().all(|it| it.handle().unwrap().is_fenced()));
     assert_eq!((timers.running(), block_on(events.recv()).and(block_on(events.recv()))), (0, None));
-    assert!(!folder.path("starplane-data/control.sock").exists());
+    let mut files = walkdir::WalkDir::new(folder.path("")).into_iter().map(Result::unwrap);
+    assert_eq!(files.find(|it| it.file_type().is_socket()).map(|it| it.into_path()), None);
     eventually(|| threads() == before.0);
     assert_eq!(open(), before.1);
 }
@@ -92,7 +117,8 @@ fn check_affinity(host: &Host, config: &str, adjust: impl FnOnce(&mut starplane:
                     ("read" | "write" | "sync" | "checkpoint" | "state", _) => {
                         cores.pins(&cores.store)
                     }
-                    ("http", _) => cores.pins(&cores.bridges),
+                    ("http" | "zeromq", _) => cores.pins(&cores.bridges),
+                    (libzmq, _) if libzmq.starts_with("ZMQbg") => cores.pins(&cores.bridges),
                     _ => Vec::new(),
                 }
         });
@@ -114,7 +140,8 @@ fn each_threads_affinity_matches_the_plan() {
     if has_own_process() {
         let host = Host::detect();
         check_affinity(&host, "", |_| ());
-        check_affinity(&host, &format!("cores.control = {}", host.cpus[0].id), |_| ());
+        let pull = route("pull", "bind = 'ipc://pull'");
+        check_affinity(&host, &format!("cores.control = {}\n{pull}", host.cpus[0].id), |_| ());
     }
 }
 

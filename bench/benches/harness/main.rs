@@ -4,8 +4,11 @@ mod client;
 mod isolation;
 mod main_job;
 mod messages;
+mod node;
 mod scratch;
 mod serving;
+mod streams;
+mod transports;
 
 use clap::{Parser, ValueEnum};
 use std::path::PathBuf;
@@ -44,12 +47,21 @@ enum Benchmark {
     MainJob,
     /// Peak memory from 2 to 10 million documents
     Memory,
-    /// Each way into a node against `ingest` from a file, and an idle node
+    /// Each way to give a node a file, against `ingest` alone
+    Streams,
+    /// Single and bulk HTTP requests, and an idle node
     Serving,
     /// Control and a light domain, beside one that is offered twice what it can take
     Isolation,
     /// Keyed 64-byte messages against the actor libraries
     Messages,
+    /// Each way from one shard to another, as a table, JSON and a plot
+    Transports,
+    /// Only its first part: tcp against plain libzmq
+    Libzmq,
+    /// The second process of `transports`
+    #[value(hide = true)]
+    Receiver,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -58,10 +70,23 @@ fn main() -> anyhow::Result<()> {
     match arguments.benchmark {
         Benchmark::MainJob => main_job::run(&arguments),
         Benchmark::Memory => arguments.memory(),
+        Benchmark::Streams => streams::run(&arguments),
         Benchmark::Serving => serving::run(&arguments),
         Benchmark::Isolation => isolation::run(&arguments),
         Benchmark::Messages => messages::run(arguments.rounds),
+        Benchmark::Transports => transports::run(&arguments),
+        Benchmark::Libzmq => transports::race_alone(&arguments),
+        Benchmark::Receiver => transports::receive_as_child(&arguments),
     }
+}
+
+/// The CPU time that a process's present threads have had.
+fn cpu_seconds(process: u32) -> anyhow::Result<f64> {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task"))?.map(|thread| {
+        let times = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+        Ok(times.split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9)
+    });
+    threads.sum()
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

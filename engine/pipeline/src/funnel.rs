@@ -31,6 +31,16 @@ pub enum Offer {
     Refused(Box<(Refusal, Option<Excerpt>)>),
 }
 
+/// A lone envelope may hold any text.
+impl From<Packet> for Offer {
+    fn from(packet: Packet) -> Self {
+        if packet.envelopes().len() == 1 {
+            return Self::Text(packet.bytes().slice_ref(packet.last_payload()));
+        }
+        Self::Packet(packet)
+    }
+}
+
 impl Offer {
     fn bytes(&self) -> &Bytes {
         static NONE: Bytes = Bytes::new();

@@ -3,6 +3,7 @@
 pub mod live;
 pub mod probes;
 pub mod rig;
+pub mod wire;
 
 use serde_json::{Value, json};
 use std::io::Write;

@@ -49,9 +49,10 @@ impl Process {
 
     fn explain(&self, status: ExitStatus) -> Fault {
         let limit = self.plan.memory_bytes_max >> 20;
-        match status.signal() == Some(rustix::process::Signal::ABORT.as_raw()) {
+        let is_abort = status.signal() == Some(rustix::process::Signal::ABORT.as_raw());
+        match is_abort || status.code() == Some(2) {
             true => failure(format!(
-                "its process aborted; if {limit} MiB was too little, raise `process.memory_bytes_max`"
+                "its process failed; if {limit} MiB was too little, raise `process.memory_bytes_max`"
             )),
             false => failure(format!("its process ended with {status}")),
         }

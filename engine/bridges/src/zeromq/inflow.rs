@@ -131,7 +131,7 @@ impl Inflows<()> {
                 }
                 Ok(packet) => {
                     channel.restricted = packet.head().restricted;
-                    Offer::Packet(packet)
+                    packet.into()
                 }
                 Err(error) => unreadable(socket.refuse(Count::Malformed, error), &frame),
             },

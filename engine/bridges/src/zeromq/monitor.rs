@@ -76,6 +76,7 @@ impl Presence {
         // It may have been given up already.
         let _ = self.socket.raw.disconnect(address);
         if !self.is_inproc {
+            self.duty.count(Count::Disconnections, self.has_peer().into());
             self.set_peers(0);
         }
         Ok(self.socket.raw.connect(address)?)

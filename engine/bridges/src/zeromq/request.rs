@@ -109,7 +109,7 @@ impl Request {
             restricted,
             op,
         };
-        Ok(Self { header, documents: (op == Op::Ingest).then(|| Offer::Packet(packet.clone())) })
+        Ok(Self { header, documents: (op == Op::Ingest).then(|| packet.clone().into()) })
     }
 }
 

@@ -9,6 +9,7 @@ use super::socket::{Incoming, Socket};
 use super::verdict::Verdict;
 use bytes::Bytes;
 use futures_lite::FutureExt;
+use serde_json::value::to_raw_value;
 use starplane_codec::{Envelope, Head, Packet, PacketWriter};
 use starplane_pipeline::Gateway;
 use starplane_pipeline::domain::CallError;
@@ -89,7 +90,8 @@ pub(super) async fn serve_node(duty: &Rc<Duty>, gateway: &Gateway) -> Served {
     {
         let (back, packet) = Return::of(&socket, &mut message);
         let Incoming { frames, peer, flaw } = message;
-        let malformed = |error: &CallError| _ = socket.refuse(Count::Malformed, error.code());
+        let malformed =
+            |_: &CallError| _ = socket.refuse(Count::Malformed, "a request cannot be read");
         let request = match (flaw, &packet) {
             (Some(flaw), _) => Err(CallError::Protocol(flaw)),
             (None, Some(packet)) => Request::of_packet(packet).inspect_err(malformed),
@@ -97,9 +99,14 @@ pub(super) async fn serve_node(duty: &Rc<Duty>, gateway: &Gateway) -> Served {
                 Request::of_frames(&frames[0], frames.get(1).cloned()).inspect_err(malformed)
             }
         };
-        match request {
-            Ok(request) => clerk.take(peer, request, |verdict| back.send(verdict)).await,
-            Err(error) => back.send(Verdict::refusing(frames.first().map_or(&[], |it| it), error)),
+        match (request, packet) {
+            (Ok(request), _) => clerk.take(peer, request, |verdict| back.send(verdict)).await,
+            (Err(error), Some(packet)) => {
+                back.send(Verdict { id: to_raw_value(&packet.head().id).ok(), ..error.into() });
+            }
+            (Err(error), None) => {
+                back.send(Verdict::refusing(frames.first().map_or(&[], |it| it), error))
+            }
         }
     }
     drop(clerk);

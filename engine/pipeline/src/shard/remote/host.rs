@@ -9,7 +9,7 @@ use futures_lite::FutureExt;
 use starplane_codec::{Head, PacketWriter, quote};
 use starplane_runtime::mailbox::{self, Receiver, Refused, Sender};
 use starplane_runtime::supervision::{Fault, HandleError, Reason, panic_text};
-use starplane_runtime::{Dispatcher, Stopped, lock};
+use starplane_runtime::{Dispatcher, Stopped, Watermark, lock};
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
@@ -33,13 +33,15 @@ pub struct DomainHost {
     dispatcher: Dispatcher,
     packet_bytes_max: usize,
     seats: Mutex<HashMap<Name, Place>>,
+    /// Rises each time that its last node goes.
+    pub desertions: Watermark,
 }
 
 impl DomainHost {
     /// A host with this code, whose routes take packets of up to `packet_bytes_max`.
     pub fn new(catalog: &Catalog, dispatcher: Dispatcher, packet_bytes_max: usize) -> Self {
         let (catalog, seats) = (catalog.clone().into(), Mutex::default());
-        Self { catalog, dispatcher, packet_bytes_max, seats }
+        Self { catalog, dispatcher, packet_bytes_max, seats, desertions: Watermark::default() }
     }
 
     /// The mailbox of the session that a letter belongs to. A newer one takes an older one's place.
@@ -89,6 +91,7 @@ impl Recipient for DomainHost {
 
     fn deserted(&self) {
         lock(&self.seats).clear();
+        self.desertions.bump();
     }
 }
 
