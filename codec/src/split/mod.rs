@@ -36,7 +36,12 @@ pub struct Chunk {
 impl Chunk {
     /// The memory that it takes.
     pub fn weight(&self) -> usize {
-        self.bytes.len() + self.parts.capacity() * size_of::<Part>()
+        let excerpt = |part: &Part| match &part.form {
+            Form::Refused(refused) => refused.1.as_ref().map_or(0, |it| it.prefix.len()),
+            _ => 0,
+        };
+        let excerpts: usize = self.parts.iter().map(excerpt).sum();
+        self.bytes.len() + self.parts.capacity() * size_of::<Part>() + excerpts
     }
 }
 

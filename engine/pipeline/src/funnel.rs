@@ -51,9 +51,22 @@ impl Offer {
         }
     }
 
+    /// The memory that it holds.
+    fn weight(&self) -> usize {
+        match self {
+            Self::Refused(refused) => refused.1.as_ref().map_or(0, |it| it.prefix.len()),
+            _ => self.bytes().len(),
+        }
+    }
+
     /// Whether it is worth a commit of its own, so that it need never be copied.
     fn stands_alone(&self) -> bool {
-        self.bytes().len() >= if let Self::Packet(_) = self { 64 << 10 } else { CHUNK_BYTES / 2 }
+        self.weight()
+            >= match self {
+                Self::Text(_) => CHUNK_BYTES / 2,
+                Self::Packet(_) => 64 << 10,
+                Self::Refused(_) => 8 << 10,
+            }
     }
 }
 
@@ -72,7 +85,7 @@ impl<T> Funnel<T> {
     /// Takes a message, waiting while the engine has enough. If the wait is given up, the message
     /// is not taken.
     pub async fn offer(&self, tag: T, offer: Offer) -> Result<(), Stopped> {
-        let permit = self.budget.acquire(offer.bytes().len()).await;
+        let permit = self.budget.acquire(offer.weight()).await;
         self.offers.send((tag, offer, permit)).await
     }
 }

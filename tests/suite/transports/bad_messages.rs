@@ -133,3 +133,34 @@ fn a_client_that_reads_no_replies_holds_up_no_other() {
     other.send(&ping, 0).unwrap();
     assert_eq!(hear(&other)["code"], "ok");
 }
+
+#[test]
+fn no_subscriber_can_end_or_mute_a_publisher_by_leaving_or_by_what_it_sends() {
+    let folder = Folder::new();
+    let (node, own) = (folder.keys("node"), folder.keys("own"));
+    let config = format!(
+        "peers.own = {{ public_key = '{}', scopes = ['admin'] }}\n{}",
+        own.public.text(),
+        route("xpub", "bind = 'ipc://events'\nsecret_key_file = 'node.key'")
+    );
+    let rig = folder.start(&starplane::builder(), &config);
+    let [reader, pest] = [(); 2].map(|()| {
+        let subscriber = socket(zmq::XSUB);
+        subscriber.set_curve_serverkey(&node.public.0).unwrap();
+        subscriber.set_curve_publickey(&own.public.0).unwrap();
+        subscriber.set_curve_secretkey(&own.secret.0).unwrap();
+        subscriber.connect(&rig.folder.ipc("events")).unwrap();
+        subscriber
+    });
+    reader.send("\x01documents", 0).unwrap();
+    eventually(|| rig.count("xpub", Count::Received) == 1);
+    pest.send_multipart(["x", "\x01documents"], 0).unwrap();
+    pest.send_multipart(["x", "\x01a"], 0).unwrap();
+    ["\x00a", "\x01b"].into_iter().for_each(|frame| pest.send(frame, 0).unwrap());
+    eventually(|| rig.count("xpub", Count::Received) >= 4);
+    drop(pest);
+    eventually(|| rig.count("xpub", Count::Received) >= 5);
+    rig.send([post(1, "u", "")]);
+    assert_eq!(hear(&reader)["_id"], "1");
+    assert_eq!(rig.route("xpub").status().unwrap().supervisor.generation, 1);
+}

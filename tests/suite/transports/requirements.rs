@@ -4,7 +4,7 @@
 use crate::support::Folder;
 use crate::support::rig::{Rig, eventually, observation, post, with};
 use crate::support::wire::{address_of, client_of, connected, hear, packet, route, socket};
-use futures_lite::future::block_on;
+use futures_lite::future::{FutureExt, block_on};
 use serde_json::{Value, json};
 use starplane::domain::{Call, CallError, DomainHandle, Port, Request};
 use starplane::transport::{Count, KeyPair, Security, TransportPlan};
@@ -159,11 +159,12 @@ fn a_links_high_water_mark_becomes_an_overload_result() {
     let identity = peer.recv_multipart(0).unwrap().remove(0);
     peer.send_multipart([identity, packet(Head::default(), [""])], 0).unwrap();
     let connection = block_on(rig.route("dealer").link.connected());
-    let ask = || connection.ask(Head::default(), PacketWriter::default());
-    let sent = rig.count("dealer", Count::Sent);
-    let _unanswered: Vec<_> = (0..4).map(|_| ask().unwrap()).collect();
-    eventually(|| rig.count("dealer", Count::Sent) >= sent + 4);
-    let refusal = ask().and_then(|mut asked| block_on(asked.reply())).unwrap_err();
+    // The peer reads nothing more, and answers none of these.
+    let asked: Vec<_> =
+        (0..9).map(|_| connection.ask(Head::default(), PacketWriter::default())).collect();
+    let replies = asked.into_iter().map(|asked| async { asked?.reply().await }.boxed());
+    let refusal =
+        block_on(replies.reduce(|first, next| first.or(next).boxed()).unwrap()).unwrap_err();
     assert_eq!(refusal.code(), "overloaded", "{refusal}");
 }
 

@@ -65,3 +65,33 @@ fn pull_keeps_each_senders_order_and_stores_all_that_came_before_sigterm() {
     // A version that came out of turn would have been a duplicate.
     assert!(folder.run("state socmint u").out.contains(r#""documents":5000"#));
 }
+
+#[test]
+fn a_sink_starts_at_the_beginning_and_keeps_its_place_through_runs_without_it() {
+    let (config, builder) = (route("push", "bind = 'ipc://work'"), starplane::builder());
+    let mut folder = Folder::new();
+    for id in ["1", "2"] {
+        let without = folder.start(&builder, "");
+        without.send([post(id, "u", "")]);
+        let rig = without.stop().start(&builder, &config);
+        assert_eq!(hear(&rig.connect(zmq::PULL, "push"))["_id"], id);
+        folder = rig.stop();
+    }
+}
+
+#[test]
+fn a_dealer_keeps_what_the_other_node_forbids_until_it_is_allowed() {
+    let (far, builder) = (Folder::new(), starplane::builder());
+    let taking = |dataset| {
+        route("router", &format!("bind = 'ipc://in'\ncodec = 'rkyv'\ndatasets = ['{dataset}']"))
+    };
+    let settings =
+        format!("connect = '{}'\ndatasets = ['*']\nmessage_bytes_max = 4096", far.ipc("in"));
+    let (near, far) =
+        (Rig::plain(&route("dealer", &settings)), far.start(&builder, &taking("other")));
+    near.send((0..100).map(|id| post(id, "u", "")));
+    let reasons = || block_on(near.gateway().status()).unwrap().health_reasons.concat();
+    eventually(|| reasons().contains("forbids a record's $.dataset"));
+    let far = far.stop().start(&builder, &taking("chat"));
+    eventually(|| far.stored("message").len() == 100);
+}

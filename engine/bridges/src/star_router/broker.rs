@@ -137,9 +137,12 @@ impl Broker<'_> {
             Ok(command) => command,
         };
         let (Message { source, topic, event, .. }, now) = (&command, Instant::now());
+        // A key that cannot hear publications would only swallow a service's targets.
+        let peer = &self.commands.duty.plan().peers[holder.0];
+        let service = if peer.may_listen || peer.key.is_none() { topic } else { "" };
         let is_member = match event {
             Event::Register if self.is_own(topic) => false,
-            Event::Register => self.hub.members.borrow_mut().register(source, topic, holder, now),
+            Event::Register => self.hub.members.borrow_mut().register(source, service, holder, now),
             _ => self.hub.members.borrow_mut().refresh(source, holder, now),
         };
         match event {
@@ -169,18 +172,22 @@ impl Broker<'_> {
                 return self.store(channel, offer, None).await;
             }
         };
-        let is_secret = is_restricted(plan, &document);
+        let (is_secret, dtype) =
+            (is_restricted(plan, &document), plan.contract().dtype_name(document.dtype));
         if !is_target {
             duty.count(Count::Withheld, is_secret.into());
-            return self.store(channel, Offer::Text(text), (!is_secret).then_some(command)).await;
-        } else if plan.contract().dtype_name(document.dtype) != "target" {
+            let is_shown =
+                !is_secret && duty.plan().grant.has(Scope::Read) && duty.plan().sends(dtype);
+            return self.store(channel, Offer::Text(text), is_shown.then_some(command)).await;
+        } else if dtype != "target" {
             return self.refuse(Count::Malformed, "a target does not have the dtype `target`");
         } else if !is_own {
-            let is_allowed = grant.has(Scope::Dispatch) && grant.covers(&document.dataset());
+            let is_allowed =
+                grant.has(Scope::Dispatch) && grant.touches(plan, &document.dataset(), dtype);
             return match (is_allowed, is_secret) {
                 (false, _) => self.refuse(
                     Count::Forbidden,
-                    "a target is outside its sender's scopes or datasets",
+                    "a target is outside its sender's scopes, datasets or domains",
                 ),
                 (_, true) => {
                     self.refuse(Count::Withheld, "a restricted target cannot be published")

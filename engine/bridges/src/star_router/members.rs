@@ -26,7 +26,7 @@ pub(super) struct Members {
 }
 
 impl Members {
-    /// Has a source ID join a service, unless another connection holds it.
+    /// Has a source ID join a service, or with an empty name none, unless another connection holds it.
     pub fn register(&mut self, source: &str, service: &str, holder: &Holder, now: Instant) -> bool {
         if self.by_source.len() >= MEMBERS_MAX {
             self.expire(now);
@@ -56,7 +56,8 @@ impl Members {
         let last = self.turns.get(service).map_or("", String::as_str);
         let later = self.by_source.range::<str, _>((Excluded(last), Unbounded));
         let mut members = later.chain(&self.by_source);
-        let (source, _) = members.find(|(_, it)| it.service == service && now < it.expires)?;
+        let (source, _) = members
+            .find(|(_, it)| it.service == service && !service.is_empty() && now < it.expires)?;
         self.turns.insert(service.into(), source.clone());
         Some(source.clone())
     }

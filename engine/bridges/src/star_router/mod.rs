@@ -19,8 +19,8 @@ pub(crate) use client::serve as serve_as_client;
 use crate::zeromq::duty::Duty;
 use crate::zeromq::outflow::next_page;
 use crate::zeromq::reactor::Served;
-use starplane_pipeline::Gateway;
 use starplane_pipeline::transport::Count;
+use starplane_pipeline::{Gateway, Scope};
 use starplane_store::Kind;
 
 /// If the route says so, gives `publish` the event type, dtype and text of each document that the
@@ -32,6 +32,7 @@ async fn follow_derived(
 ) -> Served {
     let (mut position, plan) = (gateway.store().committed().get(), duty.plan());
     while plan.publishes_derived
+        && (!plan.binds || plan.grant.has(Scope::Read))
         && let Some(page) =
             next_page(duty, gateway, position, |it| it.label.kind != Kind::Sent).await?
     {

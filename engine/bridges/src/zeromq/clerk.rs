@@ -39,14 +39,16 @@ pub(crate) struct Clerk {
     duty: Rc<Duty>,
     gateway: Gateway,
     inflows: Inflows<Turn>,
-    /// One for each peer.
-    calls: Vec<Budget>,
+    /// For each peer, its places, and whether its last call waited for one in vain. Its next then
+    /// does not wait, so that it cannot keep the route from others.
+    calls: Vec<(Budget, Cell<bool>)>,
 }
 
 impl Clerk {
     pub fn new(duty: &Rc<Duty>, gateway: &Gateway) -> Self {
         let inflows = Inflows::new(duty, gateway, |turn, answer| reply(&turn, answer));
-        let calls = duty.plan().peers.iter().map(|_| Budget::new(CALLS_MAX)).collect();
+        let calls =
+            duty.plan().peers.iter().map(|_| (Budget::new(CALLS_MAX), Cell::new(false))).collect();
         Self { duty: duty.clone(), gateway: gateway.clone(), inflows, calls }
     }
 
@@ -137,12 +139,11 @@ impl Clerk {
         }
         let (duty, gateway, turn) = (self.duty.clone(), self.gateway.clone(), turn.clone());
         let full = || CallError::full(&duty.plan().path(), "table", CALLS_MAX, "requests");
-        let permit = duty
-            .reactor
-            .timers
-            .within(ROOM_WAIT, self.calls[peer].acquire(1))
-            .await
-            .ok_or_else(full)?;
+        let (places, is_stuck) = &self.calls[peer];
+        let patience = if is_stuck.get() { Duration::ZERO } else { ROOM_WAIT };
+        let permit = duty.reactor.timers.within(patience, places.acquire(1)).await;
+        is_stuck.set(permit.is_none());
+        let permit = permit.ok_or_else(full)?;
         let left = header
             .deadline_ms
             .filter(|&it| it > 0)

@@ -7,10 +7,10 @@ use super::reactor::Served;
 use super::socket::Socket;
 use super::verdict;
 use futures_lite::FutureExt;
-use starplane_codec::{Envelope, Head, PacketWriter, json};
+use starplane_codec::{Category, Envelope, Head, PacketWriter, json};
 use starplane_pipeline::domain::CallError;
 use starplane_pipeline::transport::{Codec, Count};
-use starplane_pipeline::{Gateway, Page};
+use starplane_pipeline::{Gateway, Page, Refused};
 use starplane_store::{Kind, Logged};
 use std::rc::Rc;
 use std::time::Duration;
@@ -47,11 +47,15 @@ pub(super) fn push(packet: &mut PacketWriter, logged: &Logged, payload: &[u8]) {
 }
 
 /// A page as requests to ingest it, each all restricted or not at all.
-fn packets(page: &Page, epoch: u64) -> Vec<(Head<'static>, PacketWriter)> {
+fn packets(duty: &Duty, page: &Page, epoch: u64) -> Vec<(Head<'static>, PacketWriter)> {
     let mut packets = Vec::<(Head, PacketWriter)>::new();
     for (logged, restricted) in page.documents() {
-        if packets.last().is_none_or(|(head, last)| head.restricted != restricted || last.is_full())
-        {
+        // Its dataset and key are repeated beside it.
+        let room = duty.plan().message_bytes_max.saturating_sub(2 * logged.body.len() + 256);
+        let is_closed = |(head, last): &(Head, PacketWriter)| {
+            head.restricted != restricted || last.is_full() || last.bytes() > room
+        };
+        if packets.last().is_none_or(is_closed) {
             packets.push((
                 Head { verb: "ingest", epoch, restricted, ..Head::default() },
                 PacketWriter::default(),
@@ -94,7 +98,7 @@ pub(super) async fn push_to_workers(duty: &Rc<Duty>, gateway: &Gateway) -> Serve
             }
             return Ok(());
         }
-        for (head, packet) in packets(page, gateway.store().epoch()) {
+        for (head, packet) in packets(duty, page, gateway.store().epoch()) {
             socket.send(&mut [packet.finish(head).into()]).await?;
         }
         Ok(())
@@ -108,7 +112,7 @@ pub(super) async fn forward_to_node(duty: &Rc<Duty>, gateway: &Gateway) -> Serve
     let socket = Socket::open(duty, zmq::DEALER, 0)?;
     duty.ready();
     let send = async |page: &Page| {
-        while let Err(error) = forward(duty, packets(page, gateway.store().epoch())).await {
+        while let Err(error) = forward(duty, packets(duty, page, gateway.store().epoch())).await {
             duty.report(FORWARDING, Some(&error.to_string()));
             duty.sleep(RETRY_AFTER).await;
         }
@@ -127,6 +131,15 @@ async fn forward(duty: &Duty, packets: Vec<(Head<'_>, PacketWriter)>) -> Result<
             return Err(
                 starplane_runtime::supervision::HandleError::Overloaded(overload.into()).into()
             );
+        } else if let Some(Refused { refusal, .. }) =
+            answer.refused.iter().find(|it| it.refusal.category == Category::Forbidden)
+        {
+            // The other node keeps nothing of such a record, so it must wait here.
+            let problem = format!(
+                "the other node forbids a record's {}; widen this node's grant there, or narrow this route",
+                refusal.path
+            );
+            return Err(CallError::Forbidden(problem));
         } else if let Some(first) = answer.refused.first() {
             let problem =
                 format_args!("the other node refused a record as {}", first.refusal.category);

@@ -5,7 +5,7 @@ use super::socket::{Incoming, Socket};
 use bytes::Bytes;
 use starplane_codec::{Document, Packet, Validator};
 use starplane_pipeline::transport::{Codec, Count, TransportPlan};
-use starplane_pipeline::{Grant, Plan};
+use starplane_pipeline::{Grant, Plan, Scope};
 use starplane_runtime::mailbox::Sender;
 use std::sync::Arc;
 
@@ -15,6 +15,9 @@ pub(super) type Relayed = (Bytes, Bytes);
 /// The topics whose bodies are documents.
 pub(super) const NEW: &str = "documents.new.";
 pub(super) const UPDATED: &str = "documents.updated.";
+/// The topic of a document that is too long to be an event. Its body has only the `_id`.
+pub(super) const LARGE: &str = "documents.large.";
+pub(super) const EVENTS: &str = "events.";
 
 pub(super) struct Proxy {
     plan: Arc<Plan>,
@@ -55,8 +58,11 @@ impl Proxy {
     }
 
     fn check(&mut self, sender: &Grant, topic: &[u8], body: &Bytes) -> Result<(), Count> {
-        let is_document = [NEW, UPDATED].iter().any(|it| topic.starts_with(it.as_bytes()));
-        if topic.len() + body.len() > self.publisher.message_bytes_max {
+        let [is_document, is_nodes] = [[NEW, UPDATED], [LARGE, EVENTS]]
+            .map(|starts| starts.iter().any(|it| topic.starts_with(it.as_bytes())));
+        if is_nodes && !(sender.covers_all() && sender.domains.is_none()) {
+            return Err(Count::Forbidden);
+        } else if topic.len() + body.len() > self.publisher.message_bytes_max {
             return Err(Count::Oversized);
         } else if self.publisher.codec == Codec::Ndjson {
             return self.check_payload(sender, body, is_document);
@@ -82,7 +88,8 @@ impl Proxy {
         };
         let (dataset, dtype) = (document.dataset(), plan.contract().dtype_name(document.dtype));
         let is_allowed =
-            [sender, &publisher.grant].iter().all(|it| it.touches(plan, &dataset, dtype));
+            [sender, &publisher.grant].iter().all(|it| it.touches(plan, &dataset, dtype))
+                && (dtype != "target" || sender.has(Scope::Dispatch));
         match is_allowed && publisher.sends(dtype) {
             _ if is_restricted(plan, &document) => Err(Count::Withheld),
             true => Ok(()),

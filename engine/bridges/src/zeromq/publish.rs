@@ -3,7 +3,7 @@
 
 use super::duty::Duty;
 use super::outflow::{self, GRACE};
-use super::proxy::{NEW, Relayed, UPDATED};
+use super::proxy::{EVENTS, LARGE, NEW, Relayed, UPDATED};
 use super::reactor::Served;
 use super::socket::Socket;
 use futures_lite::FutureExt;
@@ -13,19 +13,18 @@ use starplane_pipeline::transport::{Codec, Count};
 use starplane_pipeline::{Gateway, Page, Scope};
 use starplane_runtime::Watermark;
 use starplane_runtime::mailbox::Receiver;
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-/// The topic of a document that is too long to be an event. Its body has only the `_id`.
-const LARGE: &str = "documents.large.";
 const EVENTS_MAX: usize = 1024;
 
 struct Publisher<'a> {
     socket: Rc<Socket>,
     gateway: &'a Gateway,
-    /// How many different prefixes are subscribed to. With none, the log is not read.
-    prefixes: Cell<usize>,
+    /// The prefixes that are subscribed to. With none, the log is not read.
+    prefixes: RefCell<HashSet<Vec<u8>>>,
     subscribed: Watermark,
 }
 
@@ -49,21 +48,23 @@ pub(super) async fn serve(
 }
 
 impl Publisher<'_> {
-    /// libzmq tells of a prefix's first subscriber, and of its last.
+    /// libzmq tells of a prefix's first subscriber, and of its last. It makes these frames itself, so
+    /// they name no peer, and need not add up to whole messages.
     async fn subscriptions(&self) -> Served {
         loop {
-            match self.socket.receive(1).await?.frames[0].first() {
-                Some(0) => self.prefixes.set(self.prefixes.get().saturating_sub(1)),
-                Some(1) => self.prefixes.set(self.prefixes.get() + 1),
-                _ => {}
-            }
+            match self.socket.frame().await?.split_first() {
+                Some((0, prefix)) => self.prefixes.borrow_mut().remove(prefix),
+                Some((1, prefix)) => self.prefixes.borrow_mut().insert(prefix.into()),
+                _ => continue,
+            };
+            self.socket.duty.count(Count::Received, 1);
             self.subscribed.bump();
         }
     }
 
     async fn documents(&self) -> Served {
         let (duty, committed) = (&self.socket.duty, self.gateway.store().committed());
-        let is_heard = || self.prefixes.get() > 0 && duty.plan().grant.has(Scope::Read);
+        let is_heard = || !self.prefixes.borrow().is_empty() && duty.plan().grant.has(Scope::Read);
         while !duty.is_stopping() {
             self.subscribed.until(|| is_heard().then_some(())).or(duty.stopping()).await;
             let mut position = committed.get();
@@ -126,7 +127,7 @@ impl Publisher<'_> {
             && let Some(event) = events.recv().await
         {
             let Some(event) = Arc::unwrap_or_clone(event).shown_to(&plan.grant) else { continue };
-            let topic = format!("events.{}", event.event_type);
+            let topic = format!("{EVENTS}{}", event.event_type);
             let payload = &serde_json::to_vec(&event).expect("these are plain values");
             let (trace, dataset) = (event.trace_id.unwrap_or(0), event.dataset.unwrap_or_default());
             let envelope =

@@ -50,12 +50,17 @@ impl Return {
                 |it| packet = it,
             );
         }
-        let head = packet.as_ref().map(Packet::head).unwrap_or_default();
+        // One that is only too long must still get a reply that its sender can match.
+        let named = packet.clone().or_else(|| Packet::check(frames.first()?.clone()).ok());
+        let head = named.as_ref().map(Packet::head).unwrap_or_default();
         let echo = (head.to.into(), [head.id, head.epoch, head.generation]);
         (Self { socket: socket.clone(), address, echo }, packet)
     }
 
-    fn send(self, verdict: Verdict) {
+    fn send(self, mut verdict: Verdict) {
+        if let id @ 1.. = self.echo.1[0] {
+            verdict.id = to_raw_value(&id).ok();
+        }
         let (json, document) = (verdict.json(), verdict.document.as_deref());
         let mut frames: Vec<zmq::Message> = self.address.iter().map(|it| it[..].into()).collect();
         match self.socket.duty.plan().codec {
@@ -99,14 +104,9 @@ pub(super) async fn serve_node(duty: &Rc<Duty>, gateway: &Gateway) -> Served {
                 Request::of_frames(&frames[0], frames.get(1).cloned()).inspect_err(malformed)
             }
         };
-        match (request, packet) {
-            (Ok(request), _) => clerk.take(peer, request, |verdict| back.send(verdict)).await,
-            (Err(error), Some(packet)) => {
-                back.send(Verdict { id: to_raw_value(&packet.head().id).ok(), ..error.into() });
-            }
-            (Err(error), None) => {
-                back.send(Verdict::refusing(frames.first().map_or(&[], |it| it), error))
-            }
+        match request {
+            Ok(request) => clerk.take(peer, request, |verdict| back.send(verdict)).await,
+            Err(error) => back.send(Verdict::refusing(frames.first().map_or(&[], |it| it), error)),
         }
     }
     drop(clerk);

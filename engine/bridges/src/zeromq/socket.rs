@@ -118,12 +118,17 @@ impl Socket {
     /// The next message, which should have no more than `frames_max`. Giving up the wait loses
     /// nothing.
     pub async fn receive(&self, frames_max: usize) -> Served<Incoming> {
+        self.complete(self.frame().await?, frames_max)
+    }
+
+    /// The next frame, whatever message it is part of.
+    pub async fn frame(&self) -> Served<zmq::Message> {
         if self.burst.replace((self.burst.get() + 1) % BURST) == BURST - 1 {
             yield_now().await;
         }
         loop {
             match self.watched.try_frame()? {
-                Some(first) => return self.complete(first, frames_max),
+                Some(frame) => return Ok(frame),
                 None => self.watched.ready(zmq::POLLIN).await,
             }
         }

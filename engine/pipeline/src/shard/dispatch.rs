@@ -25,6 +25,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// The one cursor of a store of format 1.
 const FORMAT_1_CURSOR: &str = "transforms";
+/// The commit mark has room for this many, beside the cursors of the most actors.
+const SINKS_MAX: usize = 44;
 
 /// Who works on a record.
 #[derive(Clone, Copy)]
@@ -144,10 +146,17 @@ impl Dispatch {
             lanes.iter().map(|lane| lane.tracks.iter().map(|_| Share::default()).collect());
         let sink = |transport: &Arc<Transport>| {
             let name = format!("sink:{:016x}", xxh3_64(transport.plan.name.as_bytes()));
-            transport.cursor.raise(saved(name.clone()).unwrap_or(opened));
+            transport.cursor.raise(saved(name.clone()).unwrap_or(0));
             (name, transport.cursor.clone())
         };
-        let sinks = transports.iter().filter(|it| it.plan.is_sink()).map(sink).collect();
+        let mut sinks: Vec<_> =
+            transports.iter().filter(|it| it.plan.is_sink()).map(sink).collect();
+        // A route that this run lacks may be back in the next.
+        for (name, position) in cursors.iter().filter(|it| it.0.starts_with("sink:")) {
+            if sinks.len() < SINKS_MAX && sinks.iter().all(|own| own.0 != *name) {
+                sinks.push((name.clone(), Watermark::new(*position)));
+            }
+        }
         (
             Self { picker, shares: shares.collect(), lanes: lanes.into(), end: opened, sinks },
             inboxes,
