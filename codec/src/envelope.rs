@@ -183,8 +183,9 @@ pub struct PacketWriter {
 }
 
 impl PacketWriter {
-    /// A packet is worth sending at this size, however much more there is to send.
-    pub const BYTES_FULL: usize = 256 << 10;
+    /// A packet is worth sending at this size, however much more there is to send. Each wakes five
+    /// threads on its way, so smaller ones are slower.
+    pub const BYTES_FULL: usize = 1 << 20;
 
     /// A packet of one envelope.
     pub fn of(envelope: Envelope) -> Self {

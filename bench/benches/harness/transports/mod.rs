@@ -126,33 +126,35 @@ pub fn race_alone(arguments: &Arguments) -> anyhow::Result<()> {
 
 fn race(arguments: &Arguments, mode: Mode) -> anyhow::Result<Race> {
     let (road, plain) = (Road::open(mode, arguments)?, Plain { has_curve: mode == Mode::Curve });
-    let mut figures = [const { Vec::new() }; 6];
+    let mut figures = [const { Vec::new() }; 7];
     for _ in 0..arguments.rounds {
         let round = [
             road.drive(RACE_BYTES, Load::Flood, 2 * FLOOD_TIME)?.per_second,
             plain.flood(RACE_BYTES, 1, 2 * FLOOD_TIME)?,
             plain.flood(RACE_BYTES, (64 << 10) / RACE_BYTES, FLOOD_TIME)?,
             plain.flood(RACE_BYTES, (256 << 10) / RACE_BYTES, FLOOD_TIME)?,
+            plain.flood(RACE_BYTES, (1 << 20) / RACE_BYTES, FLOOD_TIME)?,
             road.drive(RACE_BYTES, Load::Lone, FLOOD_TIME)?.round_trip.p50_us as f64,
             plain.round_trip(RACE_BYTES, FLOOD_TIME)?.p50_us as f64,
         ];
         figures.iter_mut().zip(round).for_each(|(all, figure)| all.push(figure));
     }
-    let [own, single, small, large, lone, plain_lone] = figures.map(median);
+    let [own, single, small, middle, large, lone, plain_lone] = figures.map(median);
+    let batched = small.max(middle).max(large);
     println!(
         "| {} | {}/s | {}/s | {:.1}× | {}/s | {lone} µs | {plain_lone} µs | {:.1}× |",
         mode.name(),
         short(own),
         short(single),
         own / single,
-        short(small.max(large)),
+        short(batched),
         lone / plain_lone
     );
     Ok(Race {
         mode: mode.name(),
         messages_per_second: own,
         plain_per_second: single,
-        plain_batched_per_second: small.max(large),
+        plain_batched_per_second: batched,
         lone_round_trip_us: lone,
         plain_round_trip_us: plain_lone,
     })

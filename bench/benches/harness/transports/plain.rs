@@ -1,5 +1,4 @@
-//! Plain libzmq over loopback tcp: a thread and a context at each end, blocking calls, and default
-//! options.
+//! Plain libzmq over loopback tcp: a thread and a context at each end, and blocking calls.
 
 use super::roads::weigh;
 use anyhow::ensure;
@@ -12,7 +11,7 @@ pub struct Plain {
 
 impl Plain {
     /// A client and a server, which have already passed one message.
-    fn pair(&self, kinds: [zmq::SocketType; 2]) -> anyhow::Result<[zmq::Socket; 2]> {
+    fn pair(&self, kinds: [zmq::SocketType; 2], queue: i32) -> anyhow::Result<[zmq::Socket; 2]> {
         let [client, server] = kinds.map(|kind| zmq::Context::new().socket(kind));
         let (client, server) = (client?, server?);
         if self.has_curve {
@@ -23,6 +22,8 @@ impl Plain {
             client.set_curve_publickey(&own.public_key)?;
             client.set_curve_secretkey(&own.secret_key)?;
         }
+        client.set_sndhwm(queue)?;
+        server.set_rcvhwm(queue)?;
         server.bind("tcp://127.0.0.1:*")?;
         client.connect(&server.get_last_endpoint()?.expect("it is text"))?;
         client.send("hello", 0)?;
@@ -32,7 +33,9 @@ impl Plain {
 
     /// Messages a second from PUSH to PULL, with `batch` of them copied into each frame.
     pub fn flood(&self, size: usize, batch: usize, time: Duration) -> anyhow::Result<f64> {
-        let ([push, pull], payload) = (self.pair([zmq::PUSH, zmq::PULL])?, vec![b'x'; size]);
+        // Large frames go faster if few enough wait to stay in the cache.
+        let queue = ((8 << 20) / (size * batch)) as i32;
+        let ([push, pull], payload) = (self.pair([zmq::PUSH, zmq::PULL], queue)?, vec![b'x'; size]);
         let receiver = std::thread::spawn(move || {
             let (mut frame, mut weight) = (zmq::Message::new(), 0);
             while pull.recv(&mut frame, 0).is_ok() && !frame.is_empty() {
@@ -57,7 +60,7 @@ impl Plain {
 
     /// How long one message takes to be answered, between two DEALERs.
     pub fn round_trip(&self, size: usize, time: Duration) -> anyhow::Result<LatencySummary> {
-        let ([client, server], payload) = (self.pair([zmq::DEALER; 2])?, vec![b'x'; size]);
+        let ([client, server], payload) = (self.pair([zmq::DEALER; 2], 1)?, vec![b'x'; size]);
         let answerer = std::thread::spawn(move || {
             while let Some(frame) = Some(server.recv_msg(0)?).filter(|it| !it.is_empty()) {
                 server.send(&weigh(&frame).to_le_bytes()[..], 0)?;

@@ -160,6 +160,9 @@ impl Config {
         route.required = set.required.as_ref().map_or(route.binds, |it| *it.get_ref());
         route.supervision = self.policy(&set.supervision)?;
         route.timeout = self.time(&set.timeout_ms, route.timeout)?;
+        if (route.pattern, route.codec) == (Pattern::Push, Codec::Rkyv) {
+            route.high_water_mark = 32;
+        }
         route.high_water_mark =
             self.size(&set.high_water_mark, 1..=1 << 20, route.high_water_mark)?;
         let bytes = match route.pattern {
