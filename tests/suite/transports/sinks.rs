@@ -1,8 +1,9 @@
 //! Routes that send the log on, from a durable cursor, and the route that takes a stream in.
 
 use crate::support::Folder;
+use crate::support::probes::{Lever, catalog};
 use crate::support::rig::{Rig, eventually, post, with};
-use crate::support::wire::{connected, hear, route};
+use crate::support::wire::{connected, hear, route, socket};
 use futures_lite::future::block_on;
 use rustix::process::Signal;
 use serde_json::json;
@@ -94,4 +95,25 @@ fn a_dealer_keeps_what_the_other_node_forbids_until_it_is_allowed() {
     eventually(|| reasons().contains("forbids a record's $.dataset"));
     let far = far.stop().start(&builder, &taking("chat"));
     eventually(|| far.stored("message").len() == 100);
+}
+
+#[test]
+fn a_sender_that_closes_behind_a_backlog_loses_none_of_its_last_messages() {
+    for (own, attach) in
+        [("bind", zmq::Socket::connect as fn(&_, &_) -> _), ("connect", zmq::Socket::bind)]
+    {
+        let (folder, count) = (Folder::new(), 20_000);
+        let config = format!(
+            "actors.'socmint/default' = {{ workflows = ['count'], mailbox.records_max = 100 }}\n{}",
+            route("pull", &format!("{own} = 'ipc://pull'"))
+        );
+        let (rig, push) = (folder.start(&catalog(&Lever::default()), &config), socket(zmq::PUSH));
+        push.set_linger(-1).unwrap();
+        attach(&push, &rig.folder.ipc("pull")).unwrap();
+        let posts: Vec<_> = (0..count).map(|id| post(id, "u", "").to_string()).collect();
+        posts.iter().for_each(|post| push.send(post, 0).unwrap());
+        drop(push);
+        eventually(|| rig.count("pull", Count::Disconnections) == 1);
+        eventually(|| rig.state("socmint", "u") == count);
+    }
 }

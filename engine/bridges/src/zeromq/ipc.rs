@@ -3,9 +3,11 @@
 //! Left to itself, libzmq deletes whatever is at the path, and makes the socket with the umask's
 //! permissions. So it binds in a private folder, and the socket is then moved into place.
 
+use rustix::fs::{Mode, OFlags, open};
 use rustix::process::geteuid;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -40,8 +42,45 @@ pub(super) fn check_private(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Binds `socket` at `path`, for its owner and perhaps its `group`.
-pub(super) fn bind(socket: &zmq::Socket, path: &Path, group: bool) -> io::Result<SocketFile> {
+pub(super) fn address(path: &Path) -> String {
+    format!("ipc://{}", path.display())
+}
+
+/// Has `bind` make a socket in a private folder within `folder`, for `keep` to take from there.
+fn draft<B, K>(
+    folder: &Path,
+    bind: impl FnOnce(&Path) -> io::Result<B>,
+    keep: impl FnOnce(&Path) -> io::Result<K>,
+) -> io::Result<(K, B)> {
+    let private =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(folder)?;
+    let open = File::open(&private)?;
+    let draft = crate::owner::socket_path(&open, "socket");
+    let bound = bind(&draft)?;
+    Ok((keep(&draft)?, bound))
+}
+
+/// A socket's file that is in no folder, so that only this process can reach it.
+pub(super) struct Nameless(OwnedFd);
+
+impl Nameless {
+    pub fn bind<B>(bind: impl FnOnce(&Path) -> io::Result<B>) -> io::Result<(Self, B)> {
+        let hold =
+            |draft: &Path| Ok(Self(open(draft, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?));
+        draft(&std::env::temp_dir(), bind, hold)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
+}
+
+/// Has `bind` make a socket, and puts that at `path`, for its owner and perhaps its `group`.
+pub(super) fn bind<B>(
+    path: &Path,
+    group: bool,
+    bind: impl FnOnce(&Path) -> io::Result<B>,
+) -> io::Result<(SocketFile, B)> {
     let (folder, refuse) = (folder_of(path), |problem| Err(io::Error::other(problem)));
     DirBuilder::new().recursive(true).mode(if group { 0o750 } else { 0o700 }).create(folder)?;
     let owner = folder.metadata()?;
@@ -67,13 +106,9 @@ pub(super) fn bind(socket: &zmq::Socket, path: &Path, group: bool) -> io::Result
             }
         },
     }
-    let private =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(folder)?;
-    let open = File::open(&private)?;
-    let draft = crate::owner::socket_path(&open, "socket");
-    socket.bind(&format!("ipc://{}", draft.display()))?;
-    fs::set_permissions(&draft, Permissions::from_mode(if group { 0o660 } else { 0o600 }))?;
-    let inode = draft.symlink_metadata()?.ino();
-    fs::rename(&draft, path)?;
-    Ok(SocketFile { path: path.into(), inode })
+    draft(folder, bind, |draft| {
+        fs::set_permissions(draft, Permissions::from_mode(if group { 0o660 } else { 0o600 }))?;
+        let inode = draft.symlink_metadata()?.ino();
+        fs::rename(draft, path).map(|()| SocketFile { path: path.into(), inode })
+    })
 }

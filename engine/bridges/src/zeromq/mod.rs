@@ -27,6 +27,7 @@ pub(crate) mod proxy;
 mod publish;
 mod pull;
 pub(crate) mod reactor;
+mod relay;
 pub(crate) mod request;
 mod router;
 pub(crate) mod socket;

@@ -7,6 +7,7 @@ use super::duty::{Duty, inproc_context};
 use super::ipc::{self, SocketFile};
 use super::monitor::Presence;
 use super::reactor::{Failure, Served, Watched, attempt};
+use super::relay::Relay;
 use super::zap;
 use bytes::Bytes;
 use futures_lite::future::yield_now;
@@ -30,6 +31,7 @@ pub(crate) struct Socket {
     watched: Rc<Watched>,
     burst: Cell<u32>,
     _file: Option<SocketFile>,
+    _relay: Option<Relay>,
     /// A child's socket is reached through this, however deep it is.
     _folder: Option<File>,
 }
@@ -71,7 +73,7 @@ impl Socket {
         let plan = duty.plan();
         let _folder = plan.child.as_ref().map(|child| File::open(&child.folder)).transpose()?;
         let within = |folder| crate::owner::socket_path(folder, &format!("{}.sock", plan.name));
-        let within = _folder.as_ref().map(|folder| format!("ipc://{}", within(folder).display()));
+        let within = _folder.as_ref().map(|folder| ipc::address(&within(folder)));
         let address = within.as_ref().unwrap_or(&plan.addresses[number]);
         let is_inproc = address.starts_with("inproc://");
         let raw =
@@ -79,19 +81,35 @@ impl Socket {
         set_options(&raw, duty, number)?;
         identity.iter().try_for_each(|identity| raw.set_identity(identity.as_bytes()))?;
         let watched = duty.reactor.watch(raw);
-        let presence = Presence::monitor(duty, &watched, number, address)?;
         let is_secret = plan.is_for_domain
             || plan.grant.scopes.contains(&starplane_pipeline::Scope::Restricted);
         let (raw, path) = (&watched.raw, address.strip_prefix("ipc://").map(Path::new));
+        // Nothing tells these senders what has arrived, so they may close with messages on the way.
+        let is_relayed = matches!(kind, zmq::PULL | zmq::XSUB);
+        let mut _relay = path
+            .filter(|_| is_relayed && !plan.binds)
+            .map(|it| Relay::connect(it.into()))
+            .transpose()?;
+        if _relay.is_some() {
+            // The relay takes this up only once it has reached the peer.
+            raw.set_handshake_ivl(0)?;
+        }
+        let dialled = _relay.as_ref().map_or_else(|| address.clone(), Relay::address);
+        let presence = Presence::monitor(duty, &watched, number, &dialled)?;
+        let group = matches!(plan.security, Security::Local { group: true });
         let attached = match (plan.binds, path, &plan.security) {
-            (true, Some(path), security) => {
-                ipc::bind(raw, path, matches!(security, Security::Local { group: true })).map(Some)
+            (true, Some(path), _) if is_relayed => {
+                Relay::bind(raw, path, group).map(|it| _relay = Some(it)).map(|()| None)
+            }
+            (true, Some(path), _) => {
+                ipc::bind(path, group, |draft| Ok(raw.bind(&ipc::address(draft))?))
+                    .map(|it| Some(it.0))
             }
             (true, None, _) => raw.bind(address).map(|()| None).map_err(Into::into),
             (false, Some(path), Security::Local { .. }) if is_secret => {
-                ipc::check_private(path).and_then(|()| Ok(raw.connect(address).map(|()| None)?))
+                ipc::check_private(path).and_then(|()| Ok(raw.connect(&dialled).map(|()| None)?))
             }
-            (false, ..) => raw.connect(address).map(|()| None).map_err(Into::into),
+            (false, ..) => raw.connect(&dialled).map(|()| None).map_err(Into::into),
         };
         let _file = attached.map_err(|error| {
             let action = if plan.binds { "bind" } else { "connect to" };
@@ -106,6 +124,7 @@ impl Socket {
             watched,
             burst: Cell::new(0),
             _file,
+            _relay,
             _folder,
         }))
     }
