@@ -105,6 +105,17 @@ pub enum Command {
         #[arg(long, conflicts_with_all = ["dtypes", "datasets"])]
         events: bool,
     },
+    /// Copy a StarIntel database from CouchDB, going on from where the last import of it ended
+    Import {
+        #[command(flatten)]
+        engine: EngineOptions,
+        /// Such as http://USER:PASSWORD@HOST:5984/starintel. Other users can see a command line, so
+        /// prefer `[couchdb]` in the configuration, which is the default
+        url: Option<String>,
+        /// Print each refused record, and then the summary, as JSON lines
+        #[arg(long)]
+        json: bool,
+    },
     /// Run a workflow or transform over all that is stored
     Replay {
         #[command(flatten)]

@@ -1,6 +1,6 @@
 //! A host: a process that runs nodes' domains, and has no store.
 
-use starplane_bridges::zeromq::{RouteError, Routes, Station};
+use starplane_bridges::{RouteError, Routes, Station};
 use starplane_pipeline::transport::{Transport, TransportPlan};
 use starplane_pipeline::{Catalog, DomainHost};
 use starplane_runtime::{CoreMap, Failure, Runtime, StartError, Watermark};

@@ -1,7 +1,7 @@
 //! A node: an engine, and the bridges that lead to it.
 
 use starplane_bridges::http::{Server, ServerError};
-use starplane_bridges::zeromq::{RouteError, Routes, Station};
+use starplane_bridges::{RouteError, Routes, Station};
 use starplane_pipeline::{
     Catalog, Config, ConfigError, Engine, EngineError, Gateway, Overrides, Plan,
 };
@@ -28,7 +28,7 @@ pub enum NodeError {
     /// Its listeners could not.
     #[error(transparent)]
     Server(#[from] ServerError),
-    /// One of its ZeroMQ routes could not.
+    /// One of its routes could not.
     #[error(transparent)]
     Route(#[from] RouteError),
 }

@@ -1,4 +1,4 @@
-//! `replay`, `quarantine replay` and `quarantine discard`: in the node that has the directory, or
+//! `import`, `replay`, `quarantine replay` and `quarantine discard`: in the node that has the directory, or
 //! else in an engine of their own.
 
 use crate::Status;
@@ -6,6 +6,7 @@ use crate::arguments::EngineOptions;
 use crate::output::{complain, counted, json_line, stdout};
 use crate::report::{Report, warn_of};
 use crate::site::Site;
+use starplane_bridges::couchdb;
 use starplane_pipeline::{Chore, Derivation, Tally};
 use std::io::Write;
 
@@ -27,6 +28,25 @@ fn carry_out(
     let tally = engine.wait(engine.gateway().do_chore(chore, take));
     engine.finish()?;
     Ok(tally?)
+}
+
+pub fn import(
+    site: &Site,
+    options: &EngineOptions,
+    url: Option<&str>,
+    json: bool,
+) -> anyhow::Result<Status> {
+    let mut report = Report::new(json, None);
+    let tally = match site.node_for(options)? {
+        Some(node) => report.follow(node.import(url)?)?,
+        None => {
+            let engine = site.start(site.plan(options.overrides())?)?;
+            let tally = couchdb::import_here(engine.gateway(), url, |answer| report.take(&answer));
+            engine.finish()?;
+            tally?
+        }
+    };
+    Ok(report.finish_ingest(tally.derivation)?)
 }
 
 pub fn replay(

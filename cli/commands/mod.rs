@@ -47,6 +47,9 @@ pub fn run(command: Command, catalog: &Catalog) -> anyhow::Result<Status> {
         Command::Replay { engine, name, json } => {
             chores::replay(&site(&engine.data)?, engine, name, *json)
         }
+        Command::Import { engine, url, json } => {
+            chores::import(&site(&engine.data)?, engine, url.as_deref(), *json)
+        }
         Command::Key(KeyCommand::Create { data, name, scopes, datasets }) => {
             keys::create(&site(data)?, name, scopes, datasets)
         }

@@ -78,14 +78,15 @@ fn print_node(out: &mut impl Write, node: &NodeStatus, listen: &str) -> io::Resu
     table(out, &HEADINGS, &rows)?;
     if !node.transports.is_empty() {
         writeln!(out)?;
-        let headings = ["ROUTE", "PATTERN", "STATE", "RECEIVED", "SENT", "ADDRESS", "PROBLEMS"];
+        let headings =
+            ["ROUTE", "PATTERN", "STATE", "RECEIVED", "SENT", "BEHIND", "ADDRESS", "PROBLEMS"];
         table(out, &headings, &node.transports.iter().map(route_row).collect::<Vec<_>>())?;
     }
     print_reasons(out, &node.health_reasons)
 }
 
 fn route_row(
-    RouteStatus { name, pattern, addresses, supervisor, counts, .. }: &RouteStatus,
+    RouteStatus { name, pattern, addresses, supervisor, counts, behind_bytes, .. }: &RouteStatus,
 ) -> Vec<String> {
     let count = |count: &Count| HumanCount(counts[count.name()]);
     let problems = Count::ALL.iter().filter(|it| it.is_problem() && count(it).0 > 0);
@@ -98,6 +99,7 @@ fn route_row(
         state,
         received,
         sent,
+        behind_bytes.map(|it| HumanBytes(it).to_string()).unwrap_or_default(),
         addresses.join(" "),
         problems.join(", "),
     ]

@@ -23,6 +23,7 @@ pub mod json;
 mod refusal;
 mod span;
 mod split;
+mod star;
 mod validate;
 
 pub use contract::{Contract, Dtype, SelectError, Selector};
@@ -31,4 +32,5 @@ pub use envelope::{Envelope, Head, Packet, PacketError, PacketWriter};
 pub use refusal::{Category, Excerpt, Refusal, quote};
 pub use span::{ArchivedSpan, Span};
 pub use split::{Chunk, Form, LineSplitter, Part, Splitter, Supply};
+pub use star::ActorUri;
 pub use validate::{Checked, ChunkCursor, Limits, Validator};

@@ -118,6 +118,12 @@ impl Refusal {
         Self::new(Category::Conflict, "$._id", message)
     }
 
+    /// The refusal of an update to a document that is not stored.
+    pub fn absent(id: &str) -> Self {
+        let problem = "is not stored, so it cannot be updated; ingest it as a new document";
+        Self::new(Category::Conflict, "$._id", format!("{} {problem}", quote(id)))
+    }
+
     /// A record of this length, which is past the limit.
     pub fn too_large(length: u64, bytes_max: usize) -> Self {
         let message = format!(

@@ -1,13 +1,15 @@
-"""Tests of the ZeroMQ routes, written from the manual. STARPLANE names the binary."""
+"""Tests of the binary that STARPLANE names, by clients that share no code with it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
 
+from servers import Couch, Rabbit
+from stack import Broker, Database
 from support import Node
 
 
@@ -17,7 +19,43 @@ def pytest_configure() -> None:
 
 
 @pytest.fixture
-def node() -> Iterator[Node]:
-    """A node that is not yet started. pytest's own folders are too long for ipc addresses."""
-    with ExitStack() as cleanup:
-        yield Node(Path(cleanup.enter_context(TemporaryDirectory())), cleanup)
+def cleanup() -> Iterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def new_node(cleanup: ExitStack) -> Callable[[], Node]:
+    """Makes a node that is not yet started. pytest's own folders are too long for ipc addresses."""
+    return lambda: Node(Path(cleanup.enter_context(TemporaryDirectory())), cleanup)
+
+
+@pytest.fixture
+def node(new_node: Callable[[], Node]) -> Node:
+    return new_node()
+
+
+@pytest.fixture(scope="session")
+def rabbit() -> Iterator[Rabbit]:
+    with ExitStack() as stack:
+        yield Rabbit(stack)
+
+
+@pytest.fixture(scope="session")
+def couch() -> Iterator[Couch]:
+    with ExitStack() as stack:
+        yield Couch(stack)
+
+
+@pytest.fixture
+def broker(rabbit: Rabbit, cleanup: ExitStack) -> Broker:
+    if not rabbit.process:
+        rabbit.start()
+    return Broker(rabbit, cleanup)
+
+
+@pytest.fixture
+def database(couch: Couch) -> Database:
+    if not couch.process:
+        couch.start()
+    return Database(couch)

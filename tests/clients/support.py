@@ -1,12 +1,13 @@
 """A node in a folder of its own, clients of it, and documents to send."""
 
+import http.client
 import json
 import os
 import select
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ import packet
 Json = dict[str, Any]
 Socket = zmq.Socket[bytes]
 
-PATIENCE_S = 30
+PATIENCE_S = 90
 serial = count(1)
 both_codecs = pytest.mark.parametrize("codec", ["ndjson", "rkyv"])
 
@@ -71,18 +72,53 @@ class Node:
         self.context.setsockopt(zmq.SNDTIMEO, PATIENCE_S * 1000)
         cleanup.callback(self.context.destroy, linger=0)
 
-    def start(self, *tables: str) -> None:
-        """Runs the node with these tables, and the route that `ingest` uses."""
+    def configure(self, tables: Sequence[str]) -> list[str]:
+        """Writes these tables, and the route that `ingest` uses. Returns the command to run."""
+        self.tables = tables
         (self.folder / "node.toml").write_text("\n".join([route("own", "router"), *tables]))
-        command = [self.binary, "run", "--config", "node.toml", "--listen", "127.0.0.1:0"]
+        return [self.binary, "run", "--config", "node.toml", "--listen", "127.0.0.1:0"]
+
+    def refusal(self, *tables: str) -> str:
+        """Why the node will not start with these tables."""
+        command = self.configure(tables)
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, timeout=PATIENCE_S)
+        assert done.returncode == 2, done
+        return done.stderr.decode()
+
+    def start(self, *tables: str) -> None:
+        command = self.configure(tables)
         self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE)
         self.cleanup.enter_context(self.process)
         self.cleanup.callback(self.process.kill)
         output = self.process.stdout
         assert output
         assert select.select([output], [], [], PATIENCE_S)[0], "the node hangs"
-        assert output.readline(), "the node did not start"
+        self.address = output.readline().decode().partition("http://")[2].strip()
+        assert self.address, "the node did not start"
         self.own = Client(self.connect(zmq.DEALER, "own"))
+
+    def restart(self) -> None:
+        """Kills it, and starts it again."""
+        self.process.kill()
+        self.process.wait()
+        self.start(*self.tables)
+
+    def http(self, method: str, path: str, body: bytes | None = None) -> int:
+        key = (self.folder / "starplane-data/admin.key").read_text().strip()
+        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        with closing(http.client.HTTPConnection(self.address)) as connection:
+            connection.request(method, path, body, headers)
+            return connection.getresponse().status
+
+    def is_ready(self) -> bool:
+        return self.http("GET", "/ready") == 200
+
+    def status(self) -> Json:
+        status: Json = json.loads(self.command("status", "--json")[0])
+        return status
+
+    def reasons(self) -> str:
+        return "\n".join(self.status()["health_reasons"])
 
     def stop(self) -> None:
         self.process.terminate()
@@ -106,7 +142,7 @@ class Node:
         return [json.loads(line) for line in self.command("quarantine", "list", "--json")]
 
     def route(self, name: str) -> Json:
-        routes: list[Json] = json.loads(self.command("status", "--json")[0])["transports"]
+        routes: list[Json] = self.status()["transports"]
         return next(route for route in routes if route["name"] == name)
 
     def wait_for(self, name: str, **least: int) -> None:

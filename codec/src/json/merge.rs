@@ -30,7 +30,7 @@ fn merge_at(level: Level, stored: &[u8], patch: &[u8], out: &mut Vec<u8>) {
     let mut merged: Vec<_> = stored.iter().map(|&(key, value)| (key, value, None)).collect();
     let is_servers = |key| match level {
         Level::Document => *decode_bytes(key) == *b"_rev",
-        Level::Extensions => decode_bytes(key).starts_with(b"_server_"),
+        Level::Extensions => super::is_servers(&decode_bytes(key)),
         Level::Other => false,
     };
     for (key, value) in members(patch).into_iter().filter(|(key, _)| !is_servers(key)) {

@@ -8,12 +8,14 @@ pub(crate) mod lexer;
 mod meaning;
 mod merge;
 mod path;
+mod restamp;
 mod text;
 
 pub use decimal::Decimal;
 pub use meaning::meaning;
 pub use merge::merge;
 pub(crate) use path::{path_to, push_key};
+pub use restamp::{is_servers, restamp, servers_members};
 pub use text::{decode, decode_bytes, may_contain, push_quoted};
 
 use crate::Span;

@@ -34,6 +34,19 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// A chunk of whole records, each with its own file and line.
+    pub fn of_records<'a>(records: impl IntoIterator<Item = (Arc<str>, u64, &'a [u8])>) -> Self {
+        let (mut bytes, mut chunk) = (Vec::new(), Self::default());
+        for (file, line, record) in records {
+            let span = Span::new(bytes.len(), bytes.len() + record.len());
+            bytes.extend_from_slice(record);
+            let form = Form::Record { sound: false };
+            chunk.parts.push(Part { file: chunk.files.len() as u32, line, span, form });
+            chunk.files.push(file);
+        }
+        Self { bytes: bytes.into(), ..chunk }
+    }
+
     /// The memory that it takes.
     pub fn weight(&self) -> usize {
         let excerpt = |part: &Part| match &part.form {

@@ -127,6 +127,14 @@ impl Client {
         self.lines(Method::POST, "/owner/chore".into(), json_body(chore)).map(progress)
     }
 
+    /// Has the node import the database at `url`, or else its own.
+    pub fn import(
+        &self,
+        url: Option<&str>,
+    ) -> Result<impl Iterator<Item = Progress> + use<>, ClientError> {
+        self.lines(Method::POST, "/owner/import".into(), json_body(&url)).map(progress)
+    }
+
     /// Opens a stream of input in this format.
     pub fn ingest(
         &self,

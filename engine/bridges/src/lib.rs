@@ -4,14 +4,19 @@
 //! - [`http::Server`] serves the HTTP API to those with [`keys`], and two Unix sockets to the data
 //!   directory's owner.
 //! - [`Client`] is the other end of those sockets.
-//! - [`zeromq`] runs a plan's ZeroMQ routes, Star Router among them.
+//! - [`Routes`] runs a plan's routes: those of [`zeromq`], Star Router, RabbitMQ and [`couchdb`].
 
 mod client;
+pub mod couchdb;
 pub mod http;
 pub mod keys;
+mod memo;
 mod owner;
+mod rabbitmq;
+mod routes;
 mod star_router;
 pub mod zeromq;
 
 pub use client::{Client, ClientError, Lines, Upload};
 pub use owner::{Hello, Progress};
+pub use routes::{RouteError, Routes, Station};

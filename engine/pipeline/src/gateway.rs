@@ -65,6 +65,11 @@ impl Gateway {
         &self.shared.store
     }
 
+    /// Where the log ended when this run began.
+    pub fn opened(&self) -> u64 {
+        self.shared.picker.opened
+    }
+
     /// Every component.
     pub fn registry(&self) -> &Registry {
         &self.registry

@@ -28,6 +28,7 @@ mod maintenance;
 mod outbox;
 mod plan;
 mod reader;
+mod records;
 mod shard;
 mod source;
 pub mod transform;

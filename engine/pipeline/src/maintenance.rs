@@ -4,7 +4,7 @@ use crate::shard::replay;
 use crate::{Answer, Derivation, EngineError, Gateway, Terms};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use starplane_codec::{Category, Chunk, Form, Part, Span, quote};
+use starplane_codec::{Category, Chunk, quote};
 use starplane_runtime::supervision::Fault;
 use starplane_runtime::{Pool, Stopped};
 use starplane_store::{Content, Error, Quarantined, Record, Snapshot};
@@ -196,14 +196,8 @@ fn is_failure_of(note: &Quarantined, name: &str) -> bool {
 
 /// The records as they were first sent, each with its own file and line.
 fn chunk_of(group: &[Held]) -> Chunk {
-    let (mut bytes, mut chunk) = (Vec::new(), Chunk::default());
-    for (_, Quarantined { file, line, content, .. }) in group {
+    Chunk::of_records(group.iter().map(|(_, Quarantined { file, line, content, .. })| {
         let Content::Whole(record) = content else { unreachable!("excerpts were taken out") };
-        let span = Span::new(bytes.len(), bytes.len() + record.len());
-        bytes.extend_from_slice(record);
-        let form = Form::Record { sound: false };
-        chunk.parts.push(Part { file: chunk.files.len() as u32, line: *line, span, form });
-        chunk.files.push(file.as_str().into());
-    }
-    Chunk { bytes: bytes.into(), ..chunk }
+        (file.as_str().into(), *line, &record[..])
+    }))
 }

@@ -2,9 +2,9 @@
 //! reader's pace, so it misses nothing and holds up nobody.
 
 use crate::{Gateway, Grant, Scope};
-use starplane_store::{Error, Frame, Logged};
+use starplane_store::{Error, Frame, Kind, Logged};
 
-/// The documents of a stretch of the log that one reader may see.
+/// The records of a stretch of the log that one reader may see.
 pub struct Page {
     /// Where in the log the next page starts.
     pub end: u64,
@@ -16,8 +16,8 @@ pub struct Page {
 }
 
 impl Page {
-    /// Its documents in the order of the log, each with whether it is restricted.
-    pub fn documents(&self) -> impl Iterator<Item = (Logged<'_>, bool)> {
+    /// Its records in the order of the log, each with whether it is restricted.
+    pub fn records(&self) -> impl Iterator<Item = (Logged<'_>, bool)> {
         self.picks
             .iter()
             .map(|&(frame, at, restricted)| (self.frames[frame].record(at), restricted))
@@ -26,7 +26,8 @@ impl Page {
 
 impl Gateway {
     /// Waits until the log is past `start`, which must be the end of a frame. Returns the next
-    /// documents that are `wanted`, are within `grant`, and have not been deleted since.
+    /// records that are `wanted` and within `grant`. Documents that have been deleted since are left
+    /// out, and so are deletions that have been undone.
     pub async fn page(
         &self,
         start: u64,
@@ -39,11 +40,7 @@ impl Gateway {
         let (mut picks, mut names, mut withheld) = (Vec::new(), Vec::new(), 0);
         for (number, frame) in frames.iter().enumerate() {
             for (at, logged) in frame.records().enumerate() {
-                let is_document = logged.label.kind.is_document();
-                if !is_document
-                    || !grant.touches(plan, &logged.dataset(), &logged.dtype())
-                    || !wanted(&logged)
-                {
+                if !wanted(&logged) || !grant.touches(plan, &logged.dataset(), &logged.dtype()) {
                     continue;
                 }
                 // What this run has stored was labelled under today's routes.
@@ -59,7 +56,10 @@ impl Gateway {
             }
         }
         let deleted = store.deleted(names).await?;
-        picks.retain(|it| deleted.binary_search(&frames[it.0].record(it.1).name).is_err());
+        picks.retain(|&(frame, at, _)| {
+            let Logged { name, label, .. } = frames[frame].record(at);
+            deleted.binary_search(&name).is_ok() == (label.kind == Kind::Tombstone)
+        });
         Ok(Page { end: frames[frames.len() - 1].end, withheld, frames, picks })
     }
 }

@@ -27,7 +27,7 @@ pub type Screen = Arc<dyn Fn(&Document, &Route) -> Result<(), Refusal> + Send + 
 /// How one sender's records are treated.
 #[derive(Clone)]
 pub struct Terms {
-    /// [`Intent::Ingest`] or [`Intent::Replace`].
+    /// One of the intents that name no cause.
     pub intent: Intent,
     /// How its records become documents, if they are not.
     pub decoding: Option<Decoding>,
@@ -227,6 +227,9 @@ impl Submitted {
                 Outcome::Duplicate => answer.counts.duplicate += 1,
                 Outcome::Conflict => {
                     answer.refuse(refuse(Refusal::conflict(&batch.record(ordinal).id())))
+                }
+                Outcome::Absent => {
+                    answer.refuse(refuse(Refusal::absent(&batch.record(ordinal).id())))
                 }
                 Outcome::Denied => answer.refuse(refuse(denial(&batch.record(ordinal).id()))),
                 Outcome::Rejected => unreachable!("intake listed it"),

@@ -4,7 +4,9 @@ use crate::identity::{Identity, Subject};
 use crate::log::BlockBuffer;
 use crate::record::{Fields, write_tombstone};
 use crate::sealed::Stored;
-use crate::{Address, Content, Kind, Label, Name, Quarantined, Record, outcome, quarantine};
+use crate::{
+    Address, Content, Kind, Label, Manner, Name, Quarantined, Record, outcome, quarantine,
+};
 use bytes::Bytes;
 use starplane_codec::{Document, Dtype, Found, Refusal, Selector, Span, json};
 use starplane_runtime::supervision::Handle;
@@ -18,6 +20,10 @@ pub enum Intent {
     Ingest,
     /// A sender explicitly replaces what is stored, whatever its version.
     Replace,
+    /// The same, but it is a conflict if no document is stored.
+    Amend,
+    /// It is copied from a database. A later copy replaces it, unless that has a lower version.
+    Import,
     /// The engine made it as a placeholder for something that the record at this address mentions.
     Mention(Address),
     /// The engine made it from the record at this address. What it makes from a later record
@@ -96,6 +102,10 @@ pub struct Batch {
     pub(crate) briefs: Vec<Brief>,
     pub(crate) found: Vec<Found>,
     pub(crate) files: Vec<Arc<str>>,
+    /// Whether its explicit updates need a stored document.
+    pub(crate) amends: bool,
+    /// Whether the readers' cursors are saved with it, even if it writes nothing.
+    pub(crate) saves_cursors: bool,
     /// An offer that this denies has the outcome [`Denied`](crate::Outcome::Denied).
     pub guard: Option<Guard>,
     /// The generation that made it. If that is fenced before the batch has its place in the commit
@@ -202,7 +212,7 @@ impl BatchBuilder<'_> {
     ) {
         let id = json::decode_bytes(document.span(Selector::ID).of(document.json));
         let (kind, cause) = match intent {
-            Intent::Ingest | Intent::Replace => (Kind::Sent, 0),
+            Intent::Ingest | Intent::Replace | Intent::Amend | Intent::Import => (Kind::Sent, 0),
             Intent::Mention(cause) => (Kind::Placeholder, cause.get()),
             Intent::Follow(cause) => (Kind::Derived, cause.get()),
             Intent::Message(cause) => (Kind::Message, cause.get()),
@@ -223,8 +233,14 @@ impl BatchBuilder<'_> {
         };
         let key = json::decode_bytes(fields.key.of(document.json));
         let key_slot = key_slot(&key) + u16::from(routing.route) * Slot::COUNT as u16;
-        let (restricted, explicit) = (routing.restricted, intent == Intent::Replace);
-        let label = Label { kind, restricted, explicit, key_slot, cause, digest, fields };
+        let manner = match intent {
+            Intent::Replace | Intent::Amend => Manner::Explicit,
+            Intent::Import => Manner::Imported,
+            _ => Manner::Plain,
+        };
+        self.batch.amends |= intent == Intent::Amend;
+        let restricted = routing.restricted;
+        let label = Label { kind, restricted, manner, key_slot, cause, digest, fields };
         let parsed = routing.keep_fields.then(|| {
             let (key, updated) = (self.identity.key_digest(&key), document.updated());
             self.batch.briefs.push(Brief {
@@ -246,20 +262,29 @@ impl BatchBuilder<'_> {
     /// Deletes the document with this ID, up to its stored version or `version`, whichever is
     /// higher.
     pub fn delete(&mut self, id: &str, version: u64) {
-        self.tombstone(id, version.to_string().as_bytes(), 0);
+        self.tombstone(id, version.to_string().as_bytes(), 0, Manner::Plain);
+    }
+
+    /// Deletes a document that was offered with [`Intent::Import`], as its database has.
+    pub fn delete_imported(&mut self, id: &str) {
+        self.tombstone(id, b"0", 0, Manner::Imported);
     }
 
     /// Deletes a document that was offered with [`Intent::Follow`], because the record at `cause`,
     /// whose version is the JSON number `version`, no longer leads to it.
     pub fn retract(&mut self, id: &str, version: &[u8], cause: Address) {
-        self.tombstone(id, version, cause.get());
+        self.tombstone(id, version, cause.get(), Manner::Plain);
     }
 
-    fn tombstone(&mut self, id: &str, version: &[u8], cause: u64) {
+    fn tombstone(&mut self, id: &str, version: &[u8], cause: u64, manner: Manner) {
         let mut token = Vec::new();
         json::push_quoted(&mut token, id);
-        let mut label =
-            Label { cause, key_slot: key_slot(id.as_bytes()), ..Label::bare(Kind::Tombstone, 0) };
+        let mut label = Label {
+            cause,
+            manner,
+            key_slot: key_slot(id.as_bytes()),
+            ..Label::bare(Kind::Tombstone, 0)
+        };
         let body = self
             .make(|made| label.fields = write_tombstone(made, [&token, version, &[], &[], &[]]));
         let offer = Offer { label, body, origin: Origin::default(), parsed: None };

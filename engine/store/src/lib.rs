@@ -52,7 +52,7 @@ pub use log::{Frame, Logged};
 pub use mark::Cursors;
 pub use outcome::Outcome;
 pub use quarantine::{Content, Quarantined};
-pub use record::{Address, Kind, Label, Name, Record};
+pub use record::{Address, Kind, Label, Manner, Name, Record};
 pub use recovery::{Recovered, TornTail};
 pub use snapshot::Snapshot;
 pub use state::{SavedSlot, StateKey};
@@ -60,4 +60,4 @@ pub use verify::Verification;
 pub use writer::{Follower, Options, ReadAhead, Receipt, Store, Ticket};
 
 /// The version of every file's format. Any change to a stored byte raises it.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;

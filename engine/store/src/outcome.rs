@@ -4,7 +4,7 @@
 //! [`judge`] settles the rest from the stored records.
 
 use crate::index::Entry;
-use crate::{Kind, Label, Record};
+use crate::{Kind, Label, Manner, Record};
 use std::cmp::Ordering;
 
 /// What became of one record.
@@ -18,6 +18,8 @@ pub enum Outcome {
     Duplicate,
     /// The store has other content at the same version. That stays, and this goes to quarantine.
     Conflict,
+    /// It amends a document that is not stored, and goes to quarantine.
+    Absent,
     /// It was refused before it reached the store, and goes to quarantine.
     Rejected,
     /// Its batch's guard did not let it touch what is stored under its ID. Nothing is kept of it.
@@ -107,8 +109,14 @@ pub(crate) fn judge(
     let follows =
         |record: &Record| record.label.cause != 0 && record.label.kind != Kind::Placeholder;
     let version = offered.version().cmp(&stored.version());
+    let [was_imported, is_imported] =
+        [stored, offered].map(|it| it.label.manner == Manner::Imported);
+    // A database changes a document without raising its version.
+    let overrides = offered.label.is_explicit() || was_imported && is_imported && version.is_ge();
     match (stored.label.kind, offered.label.kind) {
         (_, Kind::Placeholder) => Ruling::DUPLICATE,
+        // A database's deletion takes away only what came from a database.
+        (_, Kind::Tombstone) if is_imported && !was_imported => Ruling::DUPLICATE,
         // Both follow one source. The log's order decides, so a replay changes nothing.
         (kind, _) if follows(stored) && follows(offered) => {
             let ruling = if kind == Kind::Tombstone { Ruling::ACCEPT } else { Ruling::UPDATE };
@@ -119,15 +127,13 @@ pub(crate) fn judge(
         }
         // The engine retracts only what it made.
         (_, Kind::Tombstone) if follows(offered) => Ruling::DUPLICATE,
-        (Kind::Tombstone, _) => {
-            Ruling::ACCEPT.or_duplicate(version.is_gt() || offered.label.explicit)
-        }
+        (Kind::Tombstone, _) => Ruling::ACCEPT.or_duplicate(version.is_gt() || overrides),
         (Kind::Placeholder, _) | (_, Kind::Tombstone) => Ruling::UPDATE,
         // A follower that was first sent, as from another store's export, is taken over.
         _ if says_the_same(offered, stored, meaning) => {
             Ruling { write: follows(offered), ..Ruling::DUPLICATE }
         }
-        _ if offered.label.explicit => Ruling::UPDATE,
+        _ if overrides => Ruling::UPDATE,
         _ if was_replaced => Ruling::DUPLICATE,
         _ => match version {
             Ordering::Greater => Ruling::UPDATE,

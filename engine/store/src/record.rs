@@ -107,6 +107,17 @@ impl Kind {
     }
 }
 
+/// How a record came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Manner {
+    /// In the usual way.
+    Plain,
+    /// As an explicit update.
+    Explicit,
+    /// As a copy from a database, whose server has already announced it.
+    Imported,
+}
+
 /// Where in a body its identifying values are, as JSON tokens. A span is empty if there is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub(crate) struct Fields {
@@ -124,8 +135,8 @@ pub struct Label {
     pub kind: Kind,
     /// Whether it may leave the node only to those who are granted that.
     pub restricted: bool,
-    /// Whether it came as an explicit update.
-    pub(crate) explicit: bool,
+    /// How it came.
+    pub manner: Manner,
     /// Its key's slot, and above that its route.
     pub(crate) key_slot: u16,
     /// The address of the record that it follows from, or zero.
@@ -137,8 +148,14 @@ pub struct Label {
 impl Label {
     /// A label with no cause and no fields.
     pub(crate) fn bare(kind: Kind, digest: u128) -> Self {
-        let fields = Fields::default();
-        Self { kind, restricted: true, explicit: false, key_slot: 0, cause: 0, digest, fields }
+        let (fields, manner) = (Fields::default(), Manner::Plain);
+        Self { kind, restricted: true, manner, key_slot: 0, cause: 0, digest, fields }
+    }
+
+    /// Whether it came as an explicit update.
+    #[inline]
+    pub fn is_explicit(&self) -> bool {
+        self.manner == Manner::Explicit
     }
 
     /// The slot of the record's key, which decides the shard that works on it.
@@ -261,7 +278,8 @@ impl Record {
         self.label == other.label && self.body == other.body
     }
 
-    pub(crate) fn version(&self) -> Decimal<'_> {
+    /// The document's version.
+    pub fn version(&self) -> Decimal<'_> {
         Decimal::new(self.label.fields.version.of(&self.body))
     }
 

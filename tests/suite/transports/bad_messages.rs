@@ -82,7 +82,7 @@ fn no_damage_to_a_packet_ends_a_reactor() {
         Packet::check(dealer.recv_bytes(0).unwrap().into()).unwrap();
     }
     assert!((500..2000).contains(&rig.count("router", Count::Malformed)));
-    assert_eq!(rig.route("router").status().unwrap().supervisor.generation, 1);
+    assert_eq!(rig.route("router").component.get().unwrap().generation(), 1);
     assert_eq!(rig.count("router", Count::Connections), 1);
 }
 
@@ -162,5 +162,5 @@ fn no_subscriber_can_end_or_mute_a_publisher_by_leaving_or_by_what_it_sends() {
     eventually(|| rig.count("xpub", Count::Received) >= 5);
     rig.send([post(1, "u", "")]);
     assert_eq!(hear(&reader)["_id"], "1");
-    assert_eq!(rig.route("xpub").status().unwrap().supervisor.generation, 1);
+    assert_eq!(rig.route("xpub").component.get().unwrap().generation(), 1);
 }

@@ -48,6 +48,38 @@ fn unsafe_and_senseless_routes_are_refused() {
 }
 
 #[test]
+fn a_stack_that_would_loop_or_lose_documents_is_refused() {
+    let cases = [
+        ("role = 'server'", "choose from `authority`, `worker`"),
+        ("role = 'authority'\npartitions = 8", "add `[couchdb]`"),
+        ("role = 'worker'\nstar_authority = 'a:1'", "is not the authority of a `star://` URI"),
+        ("role = 'worker'\nca_file = 'ca.pem'", "has no effect without TLS"),
+        ("role = 'worker'\nkey_file = 'own.key'", "is half of a pair"),
+        ("role = 'worker'\nqueues.fcts = 'a'", "did you mean `facts`?"),
+        ("role = 'worker'\nqueues.update = 'documents.ingest'", "is the same as another"),
+        ("role = 'worker'\nrouting.event_key = 'event'", "needs `{eventType}`"),
+        (
+            "role = 'worker'\nrouting.document_ingest_key = 'documents.{dtype}'",
+            "makes `document_ingest_key` match",
+        ),
+    ];
+    for (settings, expected) in cases {
+        assert_refused(&[(
+            &format!("[rabbitmq]\nurl = 'amqp://127.0.0.1:1'\n{settings}"),
+            expected,
+        )]);
+    }
+    assert_refused(&[
+        ("[rabbitmq]\nrole = 'worker'\nurl = 'amqp://u:1/x@127.0.0.1'", "percent-encoded"),
+        ("[couchdb]\nurl = '127.0.0.1:5984'", "is not a database's URL"),
+        (
+            "[couchdb]\nurl = 'http://127.0.0.1:1'\ndatabase = '_users'",
+            "starts with a lower-case letter",
+        ),
+    ]);
+}
+
+#[test]
 fn keygen_makes_a_private_file_once_and_a_readable_one_is_refused() {
     let folder = Folder::new();
     let (made, path) = (folder.run("keygen node.key"), folder.path("node.key"));

@@ -128,6 +128,14 @@ impl Page {
             let labels = format!("route=\"{}\"", route.name);
             let is_ready = u8::from(route.supervisor.ready);
             self.put("route_ready", "Whether it is working.", &labels, is_ready);
+            if let Some(bytes) = route.behind_bytes {
+                self.put(
+                    "route_behind_bytes",
+                    "The log that it has yet to send on.",
+                    &labels,
+                    bytes,
+                );
+            }
             for count in Count::ALL {
                 let name = format!("route_{}_total", count.name());
                 self.put(&name, count.help(), &labels, route.counts[count.name()]);

@@ -60,6 +60,7 @@ fn router(api: &Arc<Api>, door: Door) -> Router {
     if door == Door::OwnerData {
         routes = routes
             .route("/owner/ingest", post(owner::ingest))
+            .route("/owner/import", post(owner::import))
             .route("/owner/chore", post(owner::chore));
     }
     routes

@@ -4,6 +4,7 @@ use super::access::Caller;
 use super::failure::{Answered, Failure};
 use super::request::InQuery;
 use super::stream::{NDJSON, push_line};
+use crate::couchdb;
 use crate::owner::{Hello, Progress, Reading, chunk_of};
 use axum::Json;
 use axum::body::Body;
@@ -78,6 +79,15 @@ pub(super) async fn chore(Caller { api, .. }: Caller, body: Body) -> Answered {
     let chore = parse(body).await?;
     Ok(Reporter::run(async move |reporter| {
         let work = api.gateway.do_chore(&chore, |answer| reporter.clone().report(answer));
+        api.stopping.run_until_cancelled(work).await.ok_or(Stopped)?
+    }))
+}
+
+pub(super) async fn import(Caller { api, .. }: Caller, body: Body) -> Answered {
+    let url: Option<String> = parse(body).await?;
+    Ok(Reporter::run(async move |reporter| {
+        let work =
+            couchdb::import(&api.gateway, url.as_deref(), |answer| reporter.clone().report(answer));
         api.stopping.run_until_cancelled(work).await.ok_or(Stopped)?
     }))
 }

@@ -56,7 +56,8 @@ impl Tail {
         let (plan, dataset, dtype) =
             (self.caller.api.gateway.plan(), logged.dataset(), logged.dtype());
         let domain = plan.route_by_name(&dataset, &dtype).and_then(|route| plan.domain_of(route));
-        self.filter.admits("dataset", Some(&dataset))
+        logged.label.kind.is_document()
+            && self.filter.admits("dataset", Some(&dataset))
             && self.filter.admits("dtype", Some(&dtype))
             && self.filter.admits("domain", domain)
     }
@@ -66,7 +67,7 @@ impl Tail {
         let (Caller { api, key, .. }, mut lines) = (&self.caller, Vec::new());
         let page = api.gateway.page(position, key, |logged| self.shows(logged)).await?;
         self.caller.check()?;
-        for (logged, _) in page.documents() {
+        for (logged, _) in page.records() {
             lines.extend_from_slice(logged.body);
             lines.push(b'\n');
         }

@@ -17,7 +17,6 @@ pub(crate) use caller::Caller;
 pub(crate) use client::serve as serve_as_client;
 
 use crate::zeromq::duty::Duty;
-use crate::zeromq::outflow::next_page;
 use crate::zeromq::reactor::Served;
 use starplane_pipeline::transport::Count;
 use starplane_pipeline::{Gateway, Scope};
@@ -33,10 +32,13 @@ async fn follow_derived(
     let (mut position, plan) = (gateway.store().committed().get(), duty.plan());
     while plan.publishes_derived
         && (!plan.binds || plan.grant.has(Scope::Read))
-        && let Some(page) =
-            next_page(duty, gateway, position, |it| it.label.kind != Kind::Sent).await?
+        && let Some(page) = duty
+            .next_page(gateway, position, |it| {
+                matches!(it.label.kind, Kind::Derived | Kind::Placeholder)
+            })
+            .await?
     {
-        for (logged, _) in page.documents() {
+        for (logged, _) in page.records() {
             let event =
                 if logged.replaces.is_some() { frames::Event::Update } else { frames::Event::New };
             match logged.body.len() + 1024 > plan.message_bytes_max {

@@ -5,6 +5,7 @@ use super::reactor::Failure;
 use super::request::packet_of;
 use super::socket::Socket;
 use super::{dealer, verdict};
+use crate::routes::post::Post;
 use crate::star_router;
 use futures_lite::FutureExt;
 use futures_lite::future::block_on;
@@ -46,7 +47,7 @@ impl Client {
             };
             duty.until_stop(Duration::ZERO, dealing.or(greeting)).await
         };
-        let run = move || drop(failed.send(Duty::perform(route, None, stop, serve)));
+        let run = move || drop(failed.send(Duty::perform(Post::new(route, None, stop), serve)));
         let thread = Some(std::thread::Builder::new().name("zeromq-client".into()).spawn(run)?);
         let client = Self { transport, stopping, thread };
         match block_on(connection) {

@@ -21,24 +21,6 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// The part of a route that reports why its documents are not taken.
 const FORWARDING: usize = 9;
 
-/// The route's next documents that are `wanted`, unless it is stopping and has sent them all.
-pub(crate) async fn next_page(
-    duty: &Duty,
-    gateway: &Gateway,
-    position: u64,
-    wanted: impl Fn(&Logged) -> bool,
-) -> Served<Option<Page>> {
-    let (plan, committed) = (duty.plan(), gateway.store().committed());
-    committed.reached(position + 1).or(duty.stopping()).await;
-    if committed.get() <= position {
-        return Ok(None);
-    }
-    let page =
-        gateway.page(position, &plan.grant, |it| wanted(it) && plan.sends(&it.dtype())).await?;
-    duty.count(Count::Withheld, page.withheld);
-    Ok(Some(page))
-}
-
 /// Adds the envelope of a stored document.
 pub(super) fn push(packet: &mut PacketWriter, logged: &Logged, payload: &[u8]) {
     let (dataset, key) = (logged.dataset(), json::decode_bytes(logged.key()));
@@ -49,7 +31,7 @@ pub(super) fn push(packet: &mut PacketWriter, logged: &Logged, payload: &[u8]) {
 /// A page as requests to ingest it, each all restricted or not at all.
 fn packets(duty: &Duty, page: &Page, epoch: u64) -> Vec<(Head<'static>, PacketWriter)> {
     let mut packets = Vec::<(Head, PacketWriter)>::new();
-    for (logged, restricted) in page.documents() {
+    for (logged, restricted) in page.records() {
         // Its dataset and key are repeated beside it.
         let room = duty.plan().message_bytes_max.saturating_sub(2 * logged.body.len() + 256);
         let is_closed = |(head, last): &(Head, PacketWriter)| {
@@ -70,12 +52,14 @@ fn packets(duty: &Duty, page: &Page, epoch: u64) -> Vec<(Head<'static>, PacketWr
 async fn follow(
     socket: &Socket,
     gateway: &Gateway,
-    wanted: fn(&Logged) -> bool,
+    wanted: fn(Kind) -> bool,
     send: impl AsyncFn(&Page) -> Served,
 ) -> Served {
     let (duty, cursor) = (&socket.duty, &socket.duty.transport.cursor);
     let sending = async {
-        while let Some(page) = next_page(duty, gateway, cursor.get(), wanted).await? {
+        while let Some(page) =
+            duty.next_page(gateway, cursor.get(), |it| wanted(it.label.kind)).await?
+        {
             send(&page).await?;
             cursor.raise(page.end);
         }
@@ -93,7 +77,7 @@ pub(super) async fn push_to_workers(duty: &Rc<Duty>, gateway: &Gateway) -> Serve
     duty.ready();
     let send = async |page: &Page| {
         if duty.plan().codec == Codec::Ndjson {
-            for (logged, _) in page.documents() {
+            for (logged, _) in page.records() {
                 socket.send(&mut [logged.body.into()]).await?;
             }
             return Ok(());
@@ -103,7 +87,7 @@ pub(super) async fn push_to_workers(duty: &Rc<Duty>, gateway: &Gateway) -> Serve
         }
         Ok(())
     };
-    follow(&socket, gateway, |_| true, send).await
+    follow(&socket, gateway, Kind::is_document, send).await
 }
 
 /// One request is answered before the next is sent, so that a refusal cannot change their order.
@@ -119,7 +103,7 @@ pub(super) async fn forward_to_node(duty: &Rc<Duty>, gateway: &Gateway) -> Serve
         duty.report(FORWARDING, None);
         Ok(())
     };
-    let following = follow(&socket, gateway, |it| it.label.kind != Kind::Placeholder, send);
+    let following = follow(&socket, gateway, |it| matches!(it, Kind::Sent | Kind::Derived), send);
     following.or(dealer::serve(&*socket)).await
 }
 

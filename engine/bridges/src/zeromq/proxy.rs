@@ -10,7 +10,7 @@ use starplane_runtime::mailbox::Sender;
 use std::sync::Arc;
 
 /// A topic and a body.
-pub(super) type Relayed = (Bytes, Bytes);
+pub(crate) type Relayed = (Bytes, Bytes);
 
 /// The topics whose bodies are documents.
 pub(super) const NEW: &str = "documents.new.";

@@ -70,7 +70,7 @@ impl Publisher<'_> {
             let mut position = committed.get();
             while is_heard()
                 && let Some(page) =
-                    outflow::next_page(duty, self.gateway, position, |_| true).await?
+                    duty.next_page(self.gateway, position, |it| it.label.kind.is_document()).await?
             {
                 self.publish(&page)?;
                 position = page.end;
@@ -83,7 +83,7 @@ impl Publisher<'_> {
     fn publish(&self, page: &Page) -> Served {
         let plan = self.socket.duty.plan();
         let (mut run, mut run_topic) = (PacketWriter::default(), String::new());
-        for (logged, _) in page.documents() {
+        for (logged, _) in page.records() {
             let is_large = logged.body.len() + 1024 > plan.message_bytes_max;
             let start = if is_large {
                 LARGE

@@ -1,11 +1,12 @@
 //! PULL and XSUB: documents come in, and nothing is answered. A slow disk or domain makes the
 //! reactor stop reading, and so makes senders wait.
 
-use super::duty::{Duty, LAST_ANSWERS};
+use super::duty::Duty;
 use super::inflow::Inflows;
 use super::proxy::Proxy;
 use super::reactor::Served;
 use super::socket::{Incoming, Socket};
+use crate::routes::post::LAST_ANSWERS;
 use futures_lite::FutureExt;
 use starplane_pipeline::Gateway;
 use starplane_pipeline::transport::Count;

@@ -1,6 +1,6 @@
 //! The settings as they are written. `docs/configuration.md` says what each means.
 
-use crate::transport::{Codec, Pattern};
+use crate::transport::{Codec, Pattern, Role};
 use serde::Deserialize;
 use serde::de::Visitor;
 use starplane_runtime::supervision::{Class, Strategy};
@@ -12,6 +12,7 @@ pub type Name = Spanned<String>;
 pub type Names = Option<Spanned<Vec<Name>>>;
 pub type Flag = Option<Spanned<bool>>;
 pub type Cpus = Option<Spanned<Vec<usize>>>;
+pub type File = Option<Spanned<PathBuf>>;
 pub type Number = Option<Spanned<Amount>>;
 
 /// What must be known before the rest can be read.
@@ -33,6 +34,8 @@ pub struct Node {
     pub http: Http,
     pub zeromq: Vec<Spanned<Zeromq>>,
     pub peers: BTreeMap<Name, Peer>,
+    pub rabbitmq: Option<Spanned<Rabbitmq>>,
+    pub couchdb: Option<Spanned<Couchdb>>,
     pub domains: BTreeMap<Name, Domain>,
     pub actors: BTreeMap<Name, Actor>,
     pub datasets: BTreeMap<Name, Dataset>,
@@ -130,6 +133,35 @@ pub struct Peer {
     pub scopes: Names,
     pub datasets: Names,
     pub domains: Names,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rabbitmq {
+    pub url: Option<Name>,
+    pub role: Option<Role>,
+    pub star_authority: Option<Name>,
+    pub publish_actor_manifests: Option<bool>,
+    pub partitions: Number,
+    pub prefetch: Number,
+    pub message_bytes_max: Number,
+    pub ca_file: File,
+    pub certificate_file: File,
+    pub key_file: File,
+    pub required: Option<bool>,
+    pub exchanges: BTreeMap<Name, Name>,
+    pub queues: BTreeMap<Name, Name>,
+    pub routing: BTreeMap<Name, Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Couchdb {
+    pub url: Option<Name>,
+    pub database: Option<Name>,
+    pub events_database: Option<Name>,
+    pub ca_file: File,
+    pub required: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]

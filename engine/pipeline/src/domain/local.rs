@@ -56,7 +56,8 @@ impl Gateway {
         for desk in &self.desks {
             domains.push(desk.ask(&desk.component, true).await?.into_status()?);
         }
-        let transports: Vec<_> = self.transports().iter().filter_map(|it| it.status()).collect();
+        let transports: Vec<_> =
+            self.transports().iter().filter_map(|it| it.status(store.committed().get())).collect();
         let troubles = transports.iter().flat_map(|it| it.supervisor.health_reasons.clone());
         Ok(NodeStatus {
             version: env!("CARGO_PKG_VERSION").into(),

@@ -129,6 +129,8 @@ fn write_transport(f: &mut Formatter, route: &TransportPlan) -> fmt::Result {
     if let Some(child) = &route.child {
         let mebibytes = child.memory_bytes_max >> 20;
         return writeln!(f, "  {name}: the domain runs in a child process, within {mebibytes} MiB");
+    } else if !pattern.is_zeromq() {
+        return writeln!(f, "  {name}: {pattern}; connects to {}", route.addresses[0]);
     }
     let what = if route.is_for_domain { "the domain's host".into() } else { pattern.to_string() };
     let security = match route.security {
@@ -183,6 +185,7 @@ impl Display for Plan {
             writeln!(f, "\nTransports")?;
         }
         self.transports.iter().try_for_each(|route| write_transport(f, route))?;
+        self.rabbitmq.iter().try_for_each(|rabbitmq| write!(f, "{rabbitmq}"))?;
         let routes = self.route_list();
         for routes in routes.chunk_by(|a, b| a.dataset == b.dataset) {
             match &*routes[0].dataset {

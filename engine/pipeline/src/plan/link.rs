@@ -52,6 +52,8 @@ impl Plan {
             contract: Contract::starintel().into(),
             blueprint: config.blueprint.clone(),
             transports: Vec::new(),
+            rabbitmq: None,
+            couchdb: None,
             notes: Vec::new(),
             routing_digest: 0,
             tables: Vec::new(),
@@ -61,6 +63,7 @@ impl Plan {
         };
         config.link_routes(&mut plan)?;
         config.check_cycles(&plan)?;
+        config.link_stack(&mut plan, overrides)?;
         config.link_transports(&mut plan, overrides)?;
         for actor in &plan.actors {
             let unheard =

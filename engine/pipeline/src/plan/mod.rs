@@ -8,6 +8,8 @@ mod describe;
 mod link;
 mod routes;
 mod security;
+pub(crate) mod stack;
+mod stack_links;
 mod transforms;
 pub(crate) mod transport;
 mod transports;
@@ -167,6 +169,10 @@ pub struct Plan {
     pub actors: Vec<ActorPlan>,
     /// Its routes to other processes.
     pub transports: Vec<TransportPlan>,
+    /// Its part in a stack's RabbitMQ. Two of its routes carry that out.
+    pub rabbitmq: Option<stack::RabbitPlan>,
+    /// The database that another of them writes to.
+    pub couchdb: Option<stack::CouchPlan>,
     /// What is allowed, but may not be meant.
     pub notes: Vec<String>,
     /// Stands for the subdomains, routes, keys and transforms.
@@ -262,10 +268,22 @@ impl Plan {
     }
 }
 
+impl ActorPlan {
+    /// The names of its workflows.
+    pub fn operations(&self) -> Vec<&'static str> {
+        self.workflows.iter().map(|it| it.name).collect()
+    }
+
+    /// What its code may do.
+    pub fn capabilities(&self) -> &[&'static str] {
+        &self.capabilities
+    }
+}
+
 impl Route {
     /// Where a document's key is.
     #[inline]
-    pub(crate) fn key(&self, document: &Document) -> Span {
+    pub fn key(&self, document: &Document) -> Span {
         let mut spans = self.keys.iter().map(|&(_, key)| document.span(key));
         spans.find(|span| span.len() > r#""""#.len()).unwrap_or(document.span(Selector::ID))
     }

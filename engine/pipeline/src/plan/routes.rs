@@ -5,10 +5,11 @@
 //! comes before one that is built in.
 
 use super::link::Linked;
-use super::{EMIT_DOCUMENTS, Plan, Route};
+use super::{ActorPlan, EMIT_DOCUMENTS, Plan, Route};
 use crate::config::Config;
 use crate::config::schema::{self, Name};
 use starplane_codec::{Contract, Dtype, SelectError, Selector};
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
@@ -190,6 +191,14 @@ impl Plan {
                 [route, general].map(|it| (it.actor, it.restricted, &it.keys, it.digests()));
             dataset == ANY || own != general
         })
+    }
+
+    /// The dtypes that reach an actor, and those that it may make of them.
+    pub fn dtypes_of(&self, actor: &ActorPlan) -> (BTreeSet<&str>, BTreeSet<&str>) {
+        let routes = || self.routes().filter(|it| self.actors[it.2.actor].id == actor.id);
+        let transforms = routes().flat_map(|it| &it.2.transforms).flat_map(|it| it.adapter.emits());
+        let emitted = actor.workflows.iter().flat_map(|it| it.emits).chain(transforms);
+        (routes().map(|it| it.1).collect(), emitted.copied().collect())
     }
 
     fn digest_routes(&mut self) {

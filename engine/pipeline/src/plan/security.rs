@@ -209,6 +209,7 @@ impl Config {
                 (&[Read, Write, Dispatch], &[Read, Write, Dispatch, Status, Control])
             }
             Pattern::StarRouter => (&[], &[Read, Write, Dispatch, Status, Control]),
+            Pattern::Consumer | Pattern::Publisher | Pattern::Mirror => (&[], &[]),
             Pattern::Router => (
                 if is_known { &[Admin] } else { &[] },
                 &[Admin, Read, Write, Dispatch, Restricted, Status, Control, Host],

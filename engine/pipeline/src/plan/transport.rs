@@ -26,17 +26,31 @@ pub enum Pattern {
     Xsub,
     /// Is a Star Router broker, or a client of one.
     StarRouter,
+    /// Takes documents from RabbitMQ's queues.
+    #[serde(skip_deserializing)]
+    Consumer,
+    /// Sends the log on to RabbitMQ.
+    #[serde(skip_deserializing)]
+    Publisher,
+    /// Sends the log on to CouchDB.
+    #[serde(skip_deserializing)]
+    Mirror,
 }
 
 impl Pattern {
     /// Whether it can lose a message without its sender knowing.
     pub fn is_lossy(self) -> bool {
-        !matches!(self, Self::Router | Self::Dealer)
+        !matches!(self, Self::Router | Self::Dealer) && self.is_zeromq()
+    }
+
+    /// Whether it is one of ZeroMQ's.
+    pub fn is_zeromq(self) -> bool {
+        !matches!(self, Self::Consumer | Self::Publisher | Self::Mirror)
     }
 
     /// Whether documents leave by it, and none come in.
     pub fn is_outward(self) -> bool {
-        matches!(self, Self::Push | Self::Dealer | Self::Xpub)
+        matches!(self, Self::Push | Self::Dealer | Self::Xpub | Self::Publisher | Self::Mirror)
     }
 }
 
@@ -181,9 +195,16 @@ impl TransportPlan {
         format!("/user/transports/{}", self.name)
     }
 
-    /// Whether it sends on the log from a durable cursor.
-    pub fn is_sink(&self) -> bool {
-        matches!(self.pattern, Pattern::Push | Pattern::Dealer) && !self.is_for_domain
+    /// If it sends on the log from a durable cursor, what that is known by. Another database needs
+    /// all of the log, but another broker does not.
+    pub fn cursor_name(&self) -> Option<&str> {
+        match self.pattern {
+            Pattern::Push | Pattern::Dealer | Pattern::Publisher if !self.is_for_domain => {
+                Some(&self.name)
+            }
+            Pattern::Mirror => Some(&self.addresses[0]),
+            _ => None,
+        }
     }
 
     /// Whether it sends documents of a dtype.
@@ -197,6 +218,7 @@ impl TransportPlan {
             Pattern::Push | Pattern::Xpub | Pattern::Dealer => peer.may_listen,
             Pattern::Pull | Pattern::Xsub => peer.grant.has(Scope::Write),
             Pattern::Router | Pattern::StarRouter => !peer.grant.scopes.is_empty(),
+            Pattern::Consumer | Pattern::Publisher | Pattern::Mirror => false,
         }
     }
 }

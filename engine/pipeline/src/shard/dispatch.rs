@@ -145,12 +145,11 @@ impl Dispatch {
         let shares =
             lanes.iter().map(|lane| lane.tracks.iter().map(|_| Share::default()).collect());
         let sink = |transport: &Arc<Transport>| {
-            let name = format!("sink:{:016x}", xxh3_64(transport.plan.name.as_bytes()));
+            let name = format!("sink:{:016x}", xxh3_64(transport.plan.cursor_name()?.as_bytes()));
             transport.cursor.raise(saved(name.clone()).unwrap_or(0));
-            (name, transport.cursor.clone())
+            Some((name, transport.cursor.clone()))
         };
-        let mut sinks: Vec<_> =
-            transports.iter().filter(|it| it.plan.is_sink()).map(sink).collect();
+        let mut sinks: Vec<_> = transports.iter().filter_map(sink).collect();
         // A route that this run lacks may be back in the next.
         for (name, position) in cursors.iter().filter(|it| it.0.starts_with("sink:")) {
             if sinks.len() < SINKS_MAX && sinks.iter().all(|own| own.0 != *name) {

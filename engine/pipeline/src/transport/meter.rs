@@ -43,6 +43,7 @@ counts! {
     Overloaded "overloaded" "Requests that were refused for lack of room.",
     Stale "stale" "Replies that were dropped, as nothing of their generation awaited them.",
     Dropped "dropped" "Messages that could not be sent, and are lost.",
+    Unroutable "unroutable" "Times that a message had nowhere to go.",
     RecordsRefused "records_refused" "Records that came in, or were sent on, and were not stored.",
 }
 

@@ -6,6 +6,9 @@ mod link;
 mod meter;
 
 pub use crate::plan::curve::{CurveKey, KeyPair};
+pub use crate::plan::stack::{
+    CouchPlan, Exchanges, Queues, RabbitPlan, Role, RoutingKeys, Template, Tls,
+};
 pub use crate::plan::transport::{ChildPlan, Codec, Pattern, Peer, Security, TransportPlan};
 pub use letter::{Letter, Recipient};
 pub use link::{Asked, Connection, Link, Outgoing};
@@ -45,6 +48,8 @@ pub struct RouteStatus {
     pub addresses: Vec<String>,
     /// Whether it may lose a message.
     pub loss_tolerant: bool,
+    /// If it sends on the log from a cursor, how much of that it has yet to pass.
+    pub behind_bytes: Option<u64>,
     /// Its supervisor.
     #[serde(flatten)]
     pub supervisor: Snapshot,
@@ -65,13 +70,17 @@ impl Transport {
         plan.transports.iter().cloned().map(Self::new).collect()
     }
 
-    /// What it is like now, once it has been started.
-    pub fn status(&self) -> Option<RouteStatus> {
+    /// What it is like now, once it has been started. The log ends at `committed`.
+    pub fn status(&self, committed: u64) -> Option<RouteStatus> {
         Some(RouteStatus {
             supervisor: self.component.get()?.snapshot(),
             name: self.plan.name.clone(),
             pattern: self.plan.pattern.to_string(),
             addresses: lock(&self.addresses).clone(),
+            behind_bytes: self
+                .plan
+                .cursor_name()
+                .map(|_| committed.saturating_sub(self.cursor.get())),
             loss_tolerant: self.plan.pattern.is_lossy(),
             counts: Count::ALL.iter().map(|&it| (it.name().into(), self.meter.get(it))).collect(),
         })

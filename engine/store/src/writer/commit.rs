@@ -90,7 +90,7 @@ impl Committer {
         let mut segments: Vec<_> =
             group.iter().flat_map(|it| &it.write).map(|it| it.0.clone()).collect();
         segments.dedup_by_key(|segment| segment.start);
-        if !segments.is_empty() {
+        if !segments.is_empty() || group.iter().any(|it| it.receipt.batch.saves_cursors) {
             self.sync(segments, end).await?;
         }
         for Written { frame, write, receipt, answer, submitted } in group {

@@ -209,6 +209,12 @@ impl Store {
         Ok(ticket)
     }
 
+    /// Saves the readers' cursors now. Otherwise that waits for the next commit.
+    pub async fn save_cursors(&self) -> Result<(), Stopped> {
+        let batch = Batch { saves_cursors: true, ..Batch::default() };
+        Ok(self.submit(batch).await?.await.map(drop)?)
+    }
+
     /// A random number that tells this store from others.
     pub fn id(&self) -> u64 {
         self.shared.identity.store

@@ -89,6 +89,9 @@ impl Shard {
         for (done, &ordinal) in mine.iter().enumerate() {
             let (name, label) = (batch.names[ordinal], &batch.offers[ordinal].label);
             verdicts.push(match self.glance(name, label) {
+                Some((ruling, _)) if batch.amends && amends_nothing(label, ruling) => {
+                    self.set_aside(&flight, ordinal, Outcome::Absent)
+                }
                 Some(decision) => self.carry_out(decision, ordinal, name, label, None),
                 None => self.examine(&flight, &mine[done..]).await?,
             });
@@ -128,8 +131,8 @@ impl Shard {
                 decision = (Ruling::DENY, None);
                 break;
             }
-            let was_replaced = stored.label.explicit
-                && !offered.label.explicit
+            let was_replaced = stored.label.is_explicit()
+                && !offered.label.is_explicit()
                 && self.was_replaced(&offered, before, &flight.batch).await?;
             decision = (
                 judge(&offered, &stored, was_replaced, &mut |it| self.meaning(it)),
@@ -139,7 +142,9 @@ impl Shard {
                 (offered.label.kind == Kind::Tombstone).then(|| stored.tombstone(&offered));
         }
         if decision.0.outcome == Outcome::Conflict {
-            return Ok(self.quarantine_conflict(flight, ordinal, &offered));
+            return Ok(self.set_aside(flight, ordinal, Outcome::Conflict));
+        } else if flight.batch.amends && amends_nothing(&offered.label, decision.0) {
+            return Ok(self.set_aside(flight, ordinal, Outcome::Absent));
         }
         let label = substitute.as_ref().map_or(offered.label, |record| record.label);
         Ok(self.carry_out(decision, ordinal, offered.name, &label, substitute))
@@ -162,7 +167,7 @@ impl Shard {
                 return Ok(true);
             }
             (records, bytes) = (records + 1, bytes + record.body.len());
-            before = next.filter(|_| record.label.explicit);
+            before = next.filter(|_| record.label.is_explicit());
         }
         Ok(false)
     }
@@ -201,15 +206,14 @@ impl Shard {
         }
     }
 
-    /// The note is named into the slot of the document's ID, so that it stays on this shard.
-    fn quarantine_conflict(
-        &mut self,
-        flight: &Flight,
-        ordinal: usize,
-        offered: &Record,
-    ) -> Verdict {
-        let ((file, line), refusal) =
-            (flight.batch.origin(ordinal), Refusal::conflict(&offered.id()));
+    /// Sends a valid record to quarantine. The note is named into the slot of the document's ID, so
+    /// that it stays on this shard.
+    fn set_aside(&mut self, flight: &Flight, ordinal: usize, outcome: Outcome) -> Verdict {
+        let ((file, line), offered) = (flight.batch.origin(ordinal), flight.batch.record(ordinal));
+        let refusal = match outcome {
+            Outcome::Absent => Refusal::absent(&offered.id()),
+            _ => Refusal::conflict(&offered.id()),
+        };
         let content = Content::Whole(offered.body.to_vec());
         let note = Quarantined::new(file, line, self.shared.clock.unix_ms(), &refusal, content);
         let ((name, label), mut body) = (note.label(&self.shared.identity), Vec::new());
@@ -217,10 +221,7 @@ impl Shard {
         let name = offered.name.beside(name.hash());
         let decision = self.glance(name, &label).expect("quarantine is decided by digest");
         let substitute = Record { name, label, replaces: None, body: body.into() };
-        Verdict {
-            outcome: Outcome::Conflict,
-            ..self.carry_out(decision, ordinal, name, &label, Some(substitute))
-        }
+        Verdict { outcome, ..self.carry_out(decision, ordinal, name, &label, Some(substitute)) }
     }
 
     #[inline]
@@ -254,6 +255,10 @@ impl Shard {
             .fetch_update(Relaxed, Relaxed, |held| Some(held + cost).filter(fits))
             .is_ok()
     }
+}
+
+fn amends_nothing(label: &Label, ruling: Ruling) -> bool {
+    label.is_explicit() && ruling.outcome == Outcome::Accepted
 }
 
 /// The entries that may be about an offer's ID, though only their records can tell.

@@ -21,6 +21,11 @@ const PREDICATE: &str = "mentions";
 pub struct HttpUrl;
 
 impl HttpUrl {
+    /// Its name in the `provenance` of what it makes.
+    pub const ID: &str = ID;
+}
+
+impl HttpUrl {
     /// The definition that is on by default.
     pub fn definition() -> Definition {
         let selectors: [(&str, &[&str]); _] = [

@@ -1,0 +1,110 @@
+//! RabbitMQ. `docs/rabbitmq.md` describes both roles, and `docs/scale-out.md` the partitions.
+//!
+//! ```text
+//! inlets ─▶ inbox ─────────────────────────┬─▶ store ─▶ outbox ─▶ facts or requests, and targets
+//!             └─▶ partitions, by their key ┘
+//! ```
+//!
+//! One route consumes, and another publishes. They share no connection, so a broker that blocks its
+//! publishers still gets the acknowledgements that let it free memory.
+//!
+//! # Invariants
+//!
+//! 1. A delivery is acknowledged only when its outcome is durable.
+//! 2. A cursor passes a record only when the broker has confirmed its message.
+//! 3. Nothing on the broker is changed or deleted. What is missing is declared.
+
+mod broker;
+mod events;
+mod facts;
+mod inbox;
+mod manifests;
+mod outbox;
+mod partitions;
+mod publisher;
+mod schedule;
+mod tap;
+mod targets;
+mod topology;
+
+use crate::routes::post::Post;
+use crate::routes::session::Session;
+use broker::Broker;
+use futures_lite::FutureExt;
+use futures_lite::future::try_zip;
+use starplane_pipeline::Gateway;
+use starplane_pipeline::transport::{CouchPlan, RabbitPlan, Role};
+use targets::Dispatcher;
+
+/// The parts of a route that report trouble, after the session itself.
+const BLOCKED: usize = 1;
+const UNROUTABLE: usize = 2;
+
+/// What each part of a session works with.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    post: &'a Post,
+    gateway: &'a Gateway,
+    plan: &'a RabbitPlan,
+}
+
+impl<'a> Context<'a> {
+    fn new(post: &'a Post, gateway: &'a Gateway) -> Self {
+        Self { post, gateway, plan: gateway.plan().rabbitmq.as_ref().expect("it has these routes") }
+    }
+
+    /// Where the stack's events are kept, if that is this node's job.
+    fn archive(self) -> Option<&'a CouchPlan> {
+        self.gateway.plan().couchdb.as_ref().filter(|_| self.plan.role == Role::Authority)
+    }
+
+    /// Connects, declares what is missing, and does `work` until that ends or the broker is lost.
+    async fn session(self, work: impl AsyncFnOnce(&Broker) -> Session) -> Session {
+        let broker = Broker::connect(self).await?;
+        let working = async {
+            topology::declare(self, &broker).await?;
+            self.post.connected();
+            work(&broker).await
+        };
+        let ended = broker.watch(self.post).or(working).await;
+        broker.close().await;
+        ended
+    }
+}
+
+/// One session of the route that consumes.
+pub(crate) async fn consume(post: &Post, gateway: &Gateway) -> Session {
+    let context = Context::new(post, gateway);
+    let work = async |broker: &Broker| {
+        let documents = async {
+            match context.plan.partitions {
+                0 => inbox::consume(context, broker).await,
+                _ => partitions::share(context, broker).await,
+            }
+        };
+        documents.or(events::archive(context, broker)).await
+    };
+    context.session(work).await
+}
+
+/// One life of the route that publishes.
+pub(crate) fn publish(post: &Post, gateway: &Gateway) -> Result<(), String> {
+    let context = Context::new(post, gateway);
+    let dispatcher =
+        (context.plan.role == Role::Authority).then(|| Dispatcher::open(context)).transpose()?;
+    let announcer = events::Announcer::new(context);
+    let work = async |broker: &Broker| {
+        let targets = async {
+            match &dispatcher {
+                Some(dispatcher) => dispatcher.run(broker).await,
+                None => Ok(()),
+            }
+        };
+        manifests::publish(context, broker).await?;
+        let both =
+            async { try_zip(outbox::follow(context, broker, &announcer), targets).await.map(drop) };
+        announcer.beside(broker, both).await
+    };
+    post.persist(async || context.session(&work).await)?;
+    dispatcher.iter().try_for_each(Dispatcher::save_now)
+}

@@ -1,0 +1,110 @@
+//! A route to a server that comes and goes: one session after another, for as long as it takes.
+
+use super::post::{LAST_ANSWERS, Post};
+use futures_lite::FutureExt;
+use starplane_pipeline::transport::Count;
+use starplane_runtime::Stopped;
+use std::time::{Duration, Instant};
+use tokio::time::sleep;
+
+const PAUSE_MIN: Duration = Duration::from_millis(100);
+const PAUSE_MAX: Duration = Duration::from_secs(3);
+/// The part of a route that reports why its last session ended.
+const SESSION: usize = 0;
+
+/// What ends a session. Each says what went wrong, and holds no password.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Break {
+    /// It may mend by itself.
+    #[error("{0}")]
+    Outage(String),
+    /// An operator must mend it. A node that meets this as it starts does not start.
+    #[error("{0}")]
+    Mistake(String),
+}
+
+pub(crate) type Session<T = ()> = Result<T, Break>;
+
+impl From<Stopped> for Break {
+    fn from(stopped: Stopped) -> Self {
+        Self::Outage(stopped.to_string())
+    }
+}
+
+impl From<starplane_store::Error> for Break {
+    fn from(error: starplane_store::Error) -> Self {
+        Self::Outage(error.to_string())
+    }
+}
+
+/// Runs `work` on this thread, with the timers and sockets that the servers' clients need.
+pub(crate) fn drive<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A name server that does not answer must not hold up a stop.
+    runtime.shutdown_background();
+    Ok(result)
+}
+
+impl Post {
+    /// Runs sessions until one ends well, which it does when the route is to stop.
+    pub fn persist(&self, session: impl AsyncFn() -> Session) -> Result<(), String> {
+        let sessions = async {
+            let mut pause = PAUSE_MIN;
+            while !self.is_stopping() {
+                let began = Instant::now();
+                match session().await {
+                    Ok(()) => break,
+                    Err(Break::Mistake(cause)) if !self.has_started.get() => return Err(cause),
+                    Err(cause) => self.interrupted(&cause.to_string()),
+                }
+                pause =
+                    if began.elapsed() > PAUSE_MAX { PAUSE_MIN } else { PAUSE_MAX.min(2 * pause) };
+                sleep(pause).or(self.stopping()).await;
+            }
+            Ok(())
+        };
+        let late = async {
+            self.stopping().await;
+            if self.troubles.borrow().is_empty() {
+                sleep(LAST_ANSWERS).await;
+            }
+            Ok(())
+        };
+        drive(sessions.or(late)).map_err(|error| error.to_string())?
+    }
+
+    /// Says that a session has reached its server.
+    pub fn connected(&self) {
+        self.count(Count::Connections, 1);
+        self.ready();
+    }
+
+    /// Says that whatever ended the last session is over.
+    pub fn working(&self) {
+        self.hindered(SESSION, None);
+    }
+
+    /// Like [`Post::report`], and logs each change.
+    pub fn hindered(&self, part: usize, cause: Option<&str>) {
+        if self.troubles.borrow().get(&part).map(String::as_str) != cause {
+            tracing::warn!(
+                "{}: {}",
+                self.plan().path(),
+                cause.unwrap_or("goes on").replace(char::is_control, " ")
+            );
+            self.report(part, cause);
+        }
+    }
+
+    fn interrupted(&self, cause: &str) {
+        let meter = &self.transport.meter;
+        self.count(
+            Count::Disconnections,
+            meter.get(Count::Connections) - meter.get(Count::Disconnections),
+        );
+        self.troubles.borrow_mut().retain(|&part, _| part == SESSION);
+        self.hindered(SESSION, Some(cause));
+        self.ready();
+    }
+}
