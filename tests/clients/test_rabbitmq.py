@@ -6,6 +6,7 @@ import time
 from itertools import islice
 from typing import Any
 
+import pika
 import pytest
 
 from servers import PASSWORD
@@ -292,3 +293,37 @@ def test_a_document_too_long_for_the_broker_holds_up_no_other(node: Node, broker
     node.ingest(post("long", "x" * 8192), post("short"))
     assert broker.take(facts).body["_id"] == "short"
     assert "was not published" in node.quarantine()[0]["message"]
+
+
+def test_a_repeated_mutation_is_a_duplicate(node: Node, broker: Broker) -> None:
+    facts = broker.observe("documents.*.document")
+    node.start(broker.table())
+    node.ingest(document("d"))
+    first, second = (document("d", title=it, extensions={"mutation_id": it}) for it in "ab")
+    broker.send("documents.update.document", first, second, first)
+    wait_until(lambda: node.status()["outcomes"]["duplicate"] == 1)
+    assert node.stored() == [second]
+    assert node.http("PUT", "/api/v1/documents/d", b'{"title": "c"}') == 200
+    stamps = (it.body["extensions"] for it in broker.messages(facts) if "update." not in it.key)
+    assert len({it["event_id"] for it in islice(stamps, 4)}) == 4
+
+
+def test_a_full_queue_gets_its_facts_once_it_has_room(node: Node, broker: Broker) -> None:
+    node.start(broker.table())
+    limit = {"x-max-length": 1, "x-overflow": "reject-publish"}
+    broker.channel.queue_declare("small", durable=True, arguments=limit)
+    broker.channel.queue_bind("small", "documents", "documents.new.*")
+    node.ingest(post("1"), post("2"), post("3"))
+    wait_until(lambda: "is full" in node.reasons())
+    assert sorted(it.body["_id"] for it in islice(broker.messages("small"), 3)) == ["1", "2", "3"]
+    wait_until(node.is_ready)
+
+
+def test_a_message_that_cannot_be_read_is_named_and_kept(node: Node, broker: Broker) -> None:
+    node.start(broker.table())
+    binary = pika.BasicProperties(correlation_id=b"\xff")
+    broker.channel.basic_publish("documents", POSTS, post("unreadable"), binary)
+    wait_until(lambda: "may not be UTF-8" in node.reasons())
+    assert not node.is_ready()
+    assert broker.take("documents.ingest").body["_id"] == "unreadable"
+    wait_until(node.is_ready)

@@ -67,24 +67,30 @@ def test_a_delivery_is_held_until_couchdb_has_it(
     database.wait_for(4)
     link = next(it for it in map(json.loads, doomed.stored()) if it["dtype"] == "url")
     doomed.command("stop", "transports/couchdb")
-    broker.send(POSTS, post("p", "http://a.test/"))
-    broker.send(UPDATES, post("edited", "first"))
-    wait_until(lambda: len(doomed.stored()) == 7 and b"first" in doomed.command("get", "edited")[0])
+    broker.send(UPDATES, post("edited", "first http://a.test/"))
+    wait_until(lambda: len(doomed.stored()) == 6)
     doomed.process.kill()
 
     (heir,) = cluster(new_node, 1, *tables)
+    database.wait_for(6)
     broker.send(UPDATES, post("edited", "second"))
     broker.send(
         "documents.ingest.url", document(link["_id"], "url", title="real", data=link["data"])
     )
     wait_until(lambda: database.get("edited")["data"]["content"] == "second")
     wait_until(lambda: "title" in database.get(link["_id"]) and broker.is_settled())
-    assert (len(database.revisions()), heir.quarantine()) == (7, [])
+    assert (len(database.revisions()), heir.quarantine()) == (5, [])
 
-    # Its log still has the first update to send.
+    # Its log still has the first update to send, and a relation that has since been retracted.
     doomed.restart()
     wait_until(lambda: doomed.route("couchdb")["behind_bytes"] == 0)
     assert database.get("edited")["data"]["content"] == "second"
+    assert len(database.revisions()) == 5
+
+    # To its own store this update is no change.
+    heir.stop()
+    broker.send(UPDATES, post("edited", "first http://a.test/"))
+    wait_until(lambda: database.get("edited")["data"]["content"].startswith("first"))
 
 
 def test_nodes_must_agree_on_the_number_of_partitions(
@@ -94,3 +100,23 @@ def test_nodes_must_agree_on_the_number_of_partitions(
     for partitions in (2, 4):
         error = new_node().refusal(broker.table(partitions=partitions), database.table())
         assert "give every node the same" in error
+
+
+def test_an_update_on_another_node_ends_a_recurring_target(
+    new_node: NewNode, broker: Broker, database: Database
+) -> None:
+    queue, tables = (
+        broker.observe("documents.target.dispatch.*"),
+        (broker.table(partitions=1), database.table()),
+    )
+    aim = {"actor": "nmap", "target": "a.example", "delay": 1}
+    (first,) = cluster(new_node, 1, *tables)
+    broker.send("documents.ingest.target", document("t", "target", data=aim | {"recurring": True}))
+    broker.take(queue)
+    first.command("stop", "transports/rabbitmq")
+    cluster(new_node, 1, *tables)
+    broker.send("documents.update.target", document("t", "target", data=aim))
+    while broker.take(queue).body["data"].get("recurring"):
+        pass
+    broker.send("documents.ingest.target", document("last", "target", data=aim | {"delay": 3}))
+    assert broker.take(queue).body["_id"] == "last"

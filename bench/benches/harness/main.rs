@@ -7,6 +7,7 @@ mod messages;
 mod node;
 mod scratch;
 mod serving;
+mod stack;
 mod streams;
 mod transports;
 
@@ -59,6 +60,8 @@ enum Benchmark {
     Transports,
     /// Only its first part: tcp against plain libzmq
     Libzmq,
+    /// RabbitMQ and CouchDB, against bare client loops and pika
+    Stack,
     /// The second process of `transports`
     #[value(hide = true)]
     Receiver,
@@ -76,6 +79,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Messages => messages::run(arguments.rounds),
         Benchmark::Transports => transports::run(&arguments),
         Benchmark::Libzmq => transports::race_alone(&arguments),
+        Benchmark::Stack => stack::run(&arguments),
         Benchmark::Receiver => transports::receive_as_child(&arguments),
     }
 }

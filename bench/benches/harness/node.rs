@@ -16,7 +16,7 @@ const IDLE: Duration = Duration::from_secs(10);
 
 pub struct Node {
     process: Child,
-    pub binary: PathBuf,
+    binary: PathBuf,
     pub store: PathBuf,
     address: SocketAddr,
     key: String,
@@ -44,6 +44,18 @@ impl Node {
 
     pub fn connect(&self) -> std::io::Result<Connection<TcpStream>> {
         Connection::open(self.address, &self.key)
+    }
+
+    /// The output of a command on its data directory.
+    pub fn run(&self, arguments: &[&str]) -> anyhow::Result<String> {
+        let ran =
+            Command::new(&self.binary).args(arguments).arg("--data").arg(&self.store).output()?;
+        ensure!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+        Ok(String::from_utf8(ran.stdout)?)
+    }
+
+    pub fn ingest(&self, input: &Path) -> anyhow::Result<()> {
+        self.run(&["ingest", &input.to_string_lossy()]).map(drop)
     }
 
     /// Sends a file as one HTTP stream.

@@ -50,13 +50,6 @@ fn frames(
 }
 
 impl Node {
-    fn ingest(&self, input: &Path) -> anyhow::Result<()> {
-        let mut command = Command::new(&self.binary);
-        let ran = command.args(["ingest", "--data"]).arg(&self.store).arg(input).output()?;
-        ensure!(ran.status.success(), "`ingest` failed");
-        Ok(())
-    }
-
     fn socket(&self, kind: zmq::SocketType) -> zmq::Result<zmq::Socket> {
         let socket = zmq::Context::new().socket(kind)?;
         socket.connect(&format!("ipc://{}", self.store.with_file_name("in").display()))?;

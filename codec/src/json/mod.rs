@@ -15,7 +15,7 @@ pub use decimal::Decimal;
 pub use meaning::meaning;
 pub use merge::merge;
 pub(crate) use path::{path_to, push_key};
-pub use restamp::{is_servers, restamp, servers_members};
+pub use restamp::{is_servers, mutation_id, restamp, servers_members};
 pub use text::{decode, decode_bytes, may_contain, push_quoted};
 
 use crate::Span;

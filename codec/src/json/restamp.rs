@@ -7,6 +7,14 @@ pub fn is_servers(key: &[u8]) -> bool {
     key.starts_with(b"_server_")
 }
 
+/// The token by which a valid document's sender names this change to it, if it does. One beside an
+/// `event_id` was copied from a fact, and is not the sender's own.
+pub fn mutation_id(document: &[u8]) -> Option<&[u8]> {
+    let extensions = find(document, "extensions").filter(|it| find(it, "event_id").is_none())?;
+    let text = |key| find(extensions, key).filter(|it| it.len() > 2 && it[0] == b'"');
+    text("mutation_id").or_else(|| text("idempotency_key"))
+}
+
 /// Those members of a valid document's `extensions`, with commas between.
 pub fn servers_members(document: &[u8]) -> Vec<u8> {
     find(document, "extensions").map_or_else(Vec::new, |it| kept(it, is_servers))

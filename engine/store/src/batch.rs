@@ -20,10 +20,13 @@ pub enum Intent {
     Ingest,
     /// A sender explicitly replaces what is stored, whatever its version.
     Replace,
-    /// The same, but it is a conflict if no document is stored.
+    /// The same, but it is a conflict if no document is stored, and a duplicate if it has a mutation
+    /// ID and has been applied before.
     Amend,
     /// It is copied from a database. A later copy replaces it, unless that has a lower version.
     Import,
+    /// It is copied from a database that knows better, and replaces whatever is stored.
+    Adopt,
     /// The engine made it as a placeholder for something that the record at this address mentions.
     Mention(Address),
     /// The engine made it from the record at this address. What it makes from a later record
@@ -212,7 +215,9 @@ impl BatchBuilder<'_> {
     ) {
         let id = json::decode_bytes(document.span(Selector::ID).of(document.json));
         let (kind, cause) = match intent {
-            Intent::Ingest | Intent::Replace | Intent::Amend | Intent::Import => (Kind::Sent, 0),
+            Intent::Ingest | Intent::Replace | Intent::Amend | Intent::Import | Intent::Adopt => {
+                (Kind::Sent, 0)
+            }
             Intent::Mention(cause) => (Kind::Placeholder, cause.get()),
             Intent::Follow(cause) => (Kind::Derived, cause.get()),
             Intent::Message(cause) => (Kind::Message, cause.get()),
@@ -236,6 +241,7 @@ impl BatchBuilder<'_> {
         let manner = match intent {
             Intent::Replace | Intent::Amend => Manner::Explicit,
             Intent::Import => Manner::Imported,
+            Intent::Adopt => Manner::Adopted,
             _ => Manner::Plain,
         };
         self.batch.amends |= intent == Intent::Amend;

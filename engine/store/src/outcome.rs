@@ -109,10 +109,11 @@ pub(crate) fn judge(
     let follows =
         |record: &Record| record.label.cause != 0 && record.label.kind != Kind::Placeholder;
     let version = offered.version().cmp(&stored.version());
-    let [was_imported, is_imported] =
-        [stored, offered].map(|it| it.label.manner == Manner::Imported);
+    let [was_imported, is_imported] = [stored, offered].map(|it| it.label.is_imported());
     // A database changes a document without raising its version.
-    let overrides = offered.label.is_explicit() || was_imported && is_imported && version.is_ge();
+    let overrides = offered.label.is_explicit() && !was_replaced
+        || offered.label.manner == Manner::Adopted
+        || was_imported && is_imported && version.is_ge();
     match (stored.label.kind, offered.label.kind) {
         (_, Kind::Placeholder) => Ruling::DUPLICATE,
         // A database's deletion takes away only what came from a database.

@@ -116,6 +116,8 @@ pub enum Manner {
     Explicit,
     /// As a copy from a database, whose server has already announced it.
     Imported,
+    /// The same, in place of whatever was stored.
+    Adopted,
 }
 
 /// Where in a body its identifying values are, as JSON tokens. A span is empty if there is none.
@@ -150,6 +152,12 @@ impl Label {
     pub(crate) fn bare(kind: Kind, digest: u128) -> Self {
         let (fields, manner) = (Fields::default(), Manner::Plain);
         Self { kind, restricted: true, manner, key_slot: 0, cause: 0, digest, fields }
+    }
+
+    /// Whether it is a copy from a database.
+    #[inline]
+    pub fn is_imported(&self) -> bool {
+        matches!(self.manner, Manner::Imported | Manner::Adopted)
     }
 
     /// Whether it came as an explicit update.

@@ -50,6 +50,13 @@ impl std::fmt::Display for Complaint {
     }
 }
 
+#[derive(Deserialize)]
+struct Found {
+    doc: Option<Box<RawValue>>,
+    #[serde(default)]
+    value: serde_json::Value,
+}
+
 /// A page of a database's changes.
 #[derive(Deserialize)]
 pub(super) struct Changes {
@@ -164,31 +171,49 @@ impl Database {
             (reply.0.as_u16(), serde_json::from_slice::<Complaint>(&reply.1))
         {
             return Ok(vec![Row::Refused(complaint.to_string())]);
+        } else if reply.0 == StatusCode::PAYLOAD_TOO_LARGE {
+            return Ok(vec![Row::Refused("it is too large for a proxy on the way".into())]);
         }
         let row = |row: Complaint| match &*row.error {
             "" if row.rev.is_some() => Ok(Row::Written),
             "conflict" => Ok(Row::Conflict),
-            "forbidden" => Ok(Row::Refused(row.to_string())),
-            _ => Err(Break::Outage(format!("{} did not take a document ({row})", self.address))),
+            "forbidden" | "unauthorized" => Ok(Row::Refused(row.to_string())),
+            _ => Err(Break::Outage(format!(
+                "{} did not take a document ({:.100})",
+                self.address, row.error
+            ))),
         };
         self.counted(self.parse(reply)?, documents.len())?.into_iter().map(row).collect()
     }
 
     /// The current revision of each ID, unless it is absent or deleted.
     pub(super) async fn read(&self, ids: &[&str]) -> Session<Vec<Option<Box<RawValue>>>> {
-        #[derive(Deserialize)]
-        struct Found {
-            doc: Option<Box<RawValue>>,
-        }
+        Ok(self.look_up(ids, "true").await?.into_iter().map(|it| it.doc).collect())
+    }
+
+    /// Whether each ID is deleted.
+    pub(super) async fn deleted(&self, ids: &[&str]) -> Session<Vec<bool>> {
+        Ok(self
+            .look_up(ids, "false")
+            .await?
+            .into_iter()
+            .map(|it| it.value["deleted"] == true)
+            .collect())
+    }
+
+    async fn look_up(&self, ids: &[&str], with_documents: &str) -> Session<Vec<Found>> {
         #[derive(Deserialize)]
         struct Rows {
             rows: Vec<Found>,
         }
-        let body = json!({ "keys": ids }).to_string().into();
-        let Rows { rows } = self.parse(
-            self.send(Method::POST, "_all_docs", &[("include_docs", "true")], body).await?,
-        )?;
-        Ok(self.counted(rows, ids.len())?.into_iter().map(|it| it.doc).collect())
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (query, body) =
+            ([("include_docs", with_documents)], json!({ "keys": ids }).to_string());
+        let Rows { rows } =
+            self.parse(self.send(Method::POST, "_all_docs", &query, body.into()).await?)?;
+        self.counted(rows, ids.len())
     }
 
     pub(super) async fn changes(&self, since: &str, limit: usize) -> Session<Changes> {

@@ -28,7 +28,10 @@ pub(crate) async fn mirror(post: &Post, gateway: &Gateway) -> Session {
         (&Database::new(plan, &plan.database)?, gateway.store().committed());
     // A database that has gone took with it what the cursor has passed.
     database.open(cursor.get() == 0).await?;
-    post.connected();
+    post.count(Count::Connections, 1);
+    post.ready();
+    // What an earlier run left may have been written already, here or by another node.
+    let doubtful_below = if cursor.get() > 0 { gateway.opened() } else { 0 };
     let is_wanted = |it: &Logged| {
         it.label.kind.is_document() || it.label.kind == Kind::Tombstone && it.replaces.is_some()
     };
@@ -38,7 +41,9 @@ pub(crate) async fn mirror(post: &Post, gateway: &Gateway) -> Session {
         Ok::<_, Break>(page.zip(end))
     });
     let mut created = std::pin::pin!(
-        pages.map_ok(|page| create(post, database, page)).try_buffered(PAGES_IN_FLIGHT)
+        pages
+            .map_ok(|page| create(post, database, page, doubtful_below))
+            .try_buffered(PAGES_IN_FLIGHT)
     );
     loop {
         (cursor.get() >= committed.get()).then(|| post.working());
@@ -61,14 +66,27 @@ async fn create(
     post: &Post,
     database: &Database,
     page: Page,
+    doubtful_below: u64,
 ) -> Session<(u64, Vec<String>, Report)> {
     let id = |logged: &Logged| json::decode(logged.id_token()).into_owned();
-    let (new, others): (Vec<_>, Vec<_>) = page
+    let (mut new, others): (Vec<_>, Vec<_>) = page
         .records()
         .map(|it| it.0)
         .partition(|it| it.replaces.is_none() && !id(it).starts_with('_'));
     let (mut unsettled, mut report) =
         (others.iter().map(id).collect::<Vec<_>>(), Report::default());
+    // CouchDB would take a new document over a deletion without a conflict.
+    let doubtful: Vec<_> =
+        new.iter().take_while(|it| it.address.get() < doubtful_below).map(id).collect();
+    let mut deleted =
+        database.deleted(&Vec::from_iter(doubtful.iter().map(String::as_str))).await?.into_iter();
+    for logged in new.extract_if(.., |_| deleted.next() == Some(true)) {
+        report.add(
+            logged.body,
+            "$",
+            "another writer has deleted it; to bring it back, send a higher `version`",
+        );
+    }
     let bodies: Vec<_> = new.iter().map(|it| for_couchdb(it.body, b"")).collect();
     let rows =
         try_join_all(bodies.chunks(REQUEST_DOCUMENTS).map(|some| database.write(some))).await?;

@@ -15,3 +15,4 @@ pub(crate) use database::{Database, Row};
 pub(crate) use import::import;
 pub use import::import_here;
 pub(crate) use mirror::mirror;
+pub(crate) use reconcile::IDS_AT_ONCE;

@@ -14,7 +14,7 @@ use starplane_store::{Kind, Record};
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-const IDS_AT_ONCE: usize = 256;
+pub(crate) const IDS_AT_ONCE: usize = 256;
 /// How often a race for a revision may be lost, before that counts as an outage.
 const RACES_MAX: usize = 8;
 const DEPTH_MAX: u32 = 1000;
@@ -29,7 +29,7 @@ pub(super) fn for_couchdb(document: &[u8], servers: &[u8]) -> Vec<u8> {
 pub(super) struct Report(Vec<(Arc<str>, Refusal, Vec<u8>)>);
 
 impl Report {
-    fn add(&mut self, body: &[u8], path: &str, problem: &str) {
+    pub fn add(&mut self, body: &[u8], path: &str, problem: &str) {
         let problem = format!("it is stored, but CouchDB does not have it so: {problem}");
         self.0.push((
             CouchPlan::MIRROR.into(),
@@ -79,16 +79,6 @@ impl<'a> Theirs<'a> {
             || rounded(&ours).is_some_and(|it| Some(it) == rounded(&self.public))
     }
 
-    fn text(&self, path: &str) -> Option<String> {
-        json::find(self.body, path).filter(|it| it[0] == b'"').map(|it| json::decode(it).into())
-    }
-
-    /// Whether any node made it, for a link that was merely mentioned.
-    fn is_placeholder(&self) -> bool {
-        self.text("dtype").is_some_and(|it| it == "url")
-            && self.text("provenance.transform").is_some_and(|it| it == HttpUrl::ID)
-    }
-
     fn version(&self) -> Option<Decimal<'a>> {
         json::find(self.body, "version")
             .filter(|it| matches!(it[0], b'-' | b'0'..=b'9'))
@@ -116,12 +106,7 @@ enum Step {
     Report(&'static str, &'static str),
 }
 
-async fn step(
-    gateway: &Gateway,
-    ours: &Record,
-    theirs: Option<&[u8]>,
-    imposes: bool,
-) -> Session<Step> {
+async fn step(gateway: &Gateway, ours: &Record, theirs: Option<&[u8]>) -> Session<Step> {
     let (kind, other) = (
         ours.label.kind,
         "another writer has other content at this version; compare them, and send a higher `version`",
@@ -136,18 +121,18 @@ async fn step(
         Some(Some(theirs)) if theirs.says(ours) => return Ok(Step::Leave),
         Some(Some(theirs)) => theirs,
     };
-    let is_shared = gateway.plan().rabbitmq.as_ref().is_some_and(|it| it.partitions > 0);
     let standing = match theirs.version().map_or(Ordering::Equal, |it| ours.version().cmp(&it)) {
-        _ if imposes && ours.label.is_explicit() || theirs.came_before(ours, gateway).await? => {
+        _ if theirs.came_before(ours, gateway).await? => Ordering::Greater,
+        _ if kind == Kind::Placeholder => Ordering::Less,
+        _ if kind != Kind::Tombstone
+            && HttpUrl::made_placeholder(&for_couchdb(theirs.body, b"")) =>
+        {
             Ordering::Greater
         }
-        _ if kind == Kind::Placeholder => Ordering::Less,
-        _ if theirs.is_placeholder() => Ordering::Greater,
         standing => standing,
     };
     Ok(match standing {
         Ordering::Less => Step::Leave,
-        Ordering::Equal if is_shared && ours.label.is_explicit() => Step::Leave,
         Ordering::Equal => Step::Report("$", other),
         Ordering::Greater => {
             let rest = match kind {
@@ -163,27 +148,24 @@ async fn step(
 }
 
 impl Database {
+    /// The valid documents that it has under these IDs, where the store has none or another.
+    pub async fn differing(&self, gateway: &Gateway, ids: &[&str]) -> Session<Vec<Vec<u8>>> {
+        let (revisions, plan) = (self.read(ids).await?, gateway.plan());
+        let records = try_join_all(ids.iter().map(|id| gateway.store().get(id))).await?;
+        let mut validator = plan.validator(plan.limits);
+        let differing = revisions.iter().zip(records).filter_map(|(theirs, ours)| {
+            let theirs = Theirs::new(theirs.as_ref()?.get().as_bytes())?;
+            ours.is_none_or(|it| !theirs.says(&it)).then(|| for_couchdb(theirs.body, b""))
+        });
+        Ok(differing.filter(|it| validator.check(it).is_ok()).collect())
+    }
+
     /// Brings these IDs up to what the store has now.
     pub(super) async fn reconcile(
         &self,
         post: &Post,
         gateway: &Gateway,
         ids: &[String],
-    ) -> Session {
-        self.settle(post, gateway, ids, false).await
-    }
-
-    /// Like [`Database::reconcile`], but an explicit update replaces anyone's revision.
-    pub async fn impose(&self, post: &Post, gateway: &Gateway, ids: &[String]) -> Session {
-        self.settle(post, gateway, ids, true).await
-    }
-
-    async fn settle(
-        &self,
-        post: &Post,
-        gateway: &Gateway,
-        ids: &[String],
-        imposes: bool,
     ) -> Session {
         let mut ids: Vec<_> = ids.iter().map(String::as_str).collect();
         ids.sort_unstable();
@@ -192,7 +174,7 @@ impl Database {
             let (mut left, mut report) = (some.to_vec(), Report::default());
             for _ in 0..RACES_MAX {
                 if !left.is_empty() {
-                    left = self.attempt(post, gateway, &left, imposes, &mut report).await?;
+                    left = self.attempt(post, gateway, &left, &mut report).await?;
                 }
             }
             if !left.is_empty() {
@@ -212,7 +194,6 @@ impl Database {
         post: &Post,
         gateway: &Gateway,
         ids: &[&'a str],
-        imposes: bool,
         report: &mut Report,
     ) -> Session<Vec<&'a str>> {
         // In this order, anything of ours that is read there is no newer than what is read here.
@@ -227,7 +208,7 @@ impl Database {
             Session::Ok((
                 id,
                 ours,
-                step(gateway, ours, theirs.as_ref().map(|it| it.get().as_bytes()), imposes).await?,
+                step(gateway, ours, theirs.as_ref().map(|it| it.get().as_bytes())).await?,
             ))
         }));
         let (mut bodies, mut written, mut lost) = (Vec::new(), Vec::new(), Vec::new());

@@ -41,6 +41,11 @@ impl From<lapin::Error> for Break {
                 format!("the broker says: {words}; set `rabbitmq.message_bytes_max` to its limit"),
             ),
             Some((_, words)) => Self::Outage(format!("the broker says: {words}")),
+            // Its message would quote the frame.
+            None if matches!(error.kind(), ErrorKind::ParsingError(_)) => Self::Outage(
+                "cannot read a message, whose routing key, properties or header names may not be UTF-8; \
+                 it stays at the head of its queue, so take it off with another client".into(),
+            ),
             None => Self::Outage(format!("has lost its connection to the broker: {error}")),
         }
     }

@@ -3,7 +3,7 @@
 use super::broker::Broker;
 use super::publisher::{Message, Publisher};
 use super::tap::{self, Claim, Tap};
-use super::{Context, manifests};
+use super::{Context, EVENTS, manifests};
 use crate::couchdb::{Database, Row};
 use crate::routes::session::Session;
 use futures_lite::FutureExt;
@@ -208,16 +208,20 @@ pub(super) async fn archive(context: Context<'_>, broker: &Broker) -> Session {
             }
         }
         let rows = loop {
-            match async { database.open(true).await.and(database.write(&events).await) }.await {
-                Ok(rows) => break rows,
-                Err(cause) => post.warn(
-                    Count::Unroutable,
-                    1,
-                    format_args!("events wait in their queue: {cause}"),
-                ),
+            match async {
+                database.open(true).await?;
+                database.write(&events).await
             }
-            tokio::time::sleep(Duration::from_secs(3)).await;
+            .await
+            {
+                Ok(rows) => break rows,
+                Err(cause) => {
+                    post.hindered(EVENTS, Some(&format!("events wait in their queue: {cause}")))
+                }
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
         };
+        post.hindered(EVENTS, None);
         // One in conflict has been stored before.
         for (row, delivery) in rows.into_iter().zip(sources) {
             if let Row::Refused(problem) = row {

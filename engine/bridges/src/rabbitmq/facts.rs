@@ -27,13 +27,14 @@ pub(super) fn is_of_update(body: &[u8]) -> bool {
 }
 
 /// The fact about the document that is the `sequence`th under its ID, and its event's ID.
-pub(super) fn fact(document: &[u8], is_new: bool, sequence: u64) -> (Vec<u8>, String) {
+pub(super) fn fact(
+    document: &[u8],
+    sequence: u64,
+    mutation_id: Option<&[u8]>,
+) -> (Vec<u8>, String) {
+    let is_new = sequence == 1;
     let operation = if is_new { "new" } else { "updated" };
-    // A mutation ID beside an event's was copied from another fact, and is not the sender's own.
-    let extensions =
-        json::find(document, "extensions").filter(|it| json::find(it, "event_id").is_none());
-    let own = |key| json::find(extensions?, key).filter(|it| it.len() > 2 && it[0] == b'"');
-    let mutation = match own("mutation_id").or_else(|| own("idempotency_key")) {
+    let mutation = match mutation_id {
         Some(token) => json::decode(token).into_owned(),
         // Going back to earlier content is an event of its own.
         None => {
@@ -70,6 +71,17 @@ impl Sequences {
         Self { log, known: HashMap::new() }
     }
 
+    /// The sender's name for this change, unless that is merely left from the last.
+    pub async fn mutation_id<'a>(
+        &mut self,
+        logged: &Logged<'a>,
+    ) -> Result<Option<&'a [u8]>, Error> {
+        let own = json::mutation_id(logged.body);
+        let Some(address) = own.and(logged.replaces) else { return Ok(own) };
+        let last = self.log.get(address, std::iter::empty).await?;
+        Ok(own.filter(|_| json::mutation_id(&last.body) != own))
+    }
+
     /// `upcoming` are the records that later ones replace.
     pub async fn of(&mut self, logged: &Logged<'_>, upcoming: &[Address]) -> Result<u64, Error> {
         let (mut sequence, mut before, mut upcoming) = (1, logged.replaces, upcoming);
@@ -99,13 +111,14 @@ mod tests {
 
     #[test]
     fn a_senders_mutation_id_names_the_event_unless_it_was_inherited() {
-        let (first, event) = fact(br#"{"_rev":"1-a","extensions":{"mutation_id":"m-1"}}"#, true, 1);
+        let sent = br#"{"_rev":"1-a","extensions":{"mutation_id":"m-1"}}"#;
+        let (first, event) = fact(sent, 1, json::mutation_id(sent));
         assert_eq!(event, "efdd31870f8454b5bc45e54bfe1515f0747fa196640b421dc2104a367e7d791a");
         let stamps = format!(
             r#""mutation_id":"m-1","event_operation":"new","event_sequence":1,"event_id":"{event}""#
         );
         assert_eq!(first, format!(r#"{{"extensions":{{{stamps}}}}}"#).as_bytes());
-        let (second, next) = fact(&first, false, 2);
+        let (second, next) = fact(&first, 2, json::mutation_id(&first));
         assert!(next != event && is_of_update(&second) && !is_of_update(&first));
         assert_eq!(document_in(&second), b"{}");
     }

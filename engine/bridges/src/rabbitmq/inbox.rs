@@ -4,20 +4,22 @@ use super::broker::Broker;
 use super::tap::{self, Claim, Tap};
 use super::{Context, facts, topology};
 use crate::routes::session::Session;
+use futures_lite::FutureExt;
 use futures_util::future::try_join_all;
 use lapin::message::Delivery;
 use starplane_codec::json;
 use starplane_pipeline::Answer;
 use starplane_pipeline::transport::{Count, Role};
-use starplane_store::Intent;
+use starplane_store::{Intent, Kind};
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::time::timeout;
 
 /// The positions of two of [the inlets](starplane_pipeline::transport::RabbitPlan::inlets).
 const NEW: usize = 0;
 const UPDATED: usize = 2;
-/// How long a delivery that has left its queue may take to arrive.
-const IN_TRANSIT: Duration = Duration::from_millis(100);
+/// Another consumer may be taking a queue's backlog, so it is counted again after this long.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 /// One record, to be stored.
 pub(super) struct Request {
@@ -88,8 +90,12 @@ impl<'a> Context<'a> {
 
 /// Consumes the inlets, for a node that has no partitions.
 pub(super) async fn consume(context: Context<'_>, broker: &Broker) -> Session {
-    let (mut taps, mut turn) = (context.inlets(broker, Claim::Shared).await?, 0);
-    context.post.working();
+    let taps = context.inlets(broker, Claim::Shared).await?;
+    context.consuming().or(take_all(context, taps)).await
+}
+
+async fn take_all(context: Context<'_>, mut taps: Vec<Tap<'_>>) -> Session {
+    let mut turn = 0;
     while let Some((inlet, deliveries)) = tap::next_of(&mut taps, turn).await? {
         let requests = context.requests(inlet, deliveries);
         if inlet != NEW && is_any_absent(context, &requests).await? {
@@ -104,8 +110,11 @@ pub(super) async fn consume(context: Context<'_>, broker: &Broker) -> Session {
 
 async fn is_any_absent(context: Context<'_>, updates: &[Request]) -> Session<bool> {
     let ids: Vec<_> = updates.iter().filter_map(|it| context.id_in(&it.body)).collect();
-    let is_absent =
-        async |id: &String| context.gateway.store().get(id).await.map(|it| it.is_none());
+    let is_absent = async |id: &String| {
+        context.gateway.store().get(id).await.map(|it| {
+            it.is_none_or(|it| matches!(it.label.kind, Kind::Tombstone | Kind::Placeholder))
+        })
+    };
     for some in ids.chunks(64) {
         if try_join_all(some.iter().map(is_absent)).await?.contains(&true) {
             return Ok(true);
@@ -117,21 +126,22 @@ async fn is_any_absent(context: Context<'_>, updates: &[Request]) -> Session<boo
 /// An update has a queue of its own, and may have passed its document. So this first stores the new
 /// documents that were sent before now.
 async fn catch_up(context: Context<'_>, new: &mut Tap<'_>) -> Session {
-    let mut waiting = topology::backlog(&new.channel, &new.queue).await? as usize;
-    let mut left = waiting + usize::from(context.plan.prefetch);
+    let backlog = async |tap: &Tap<'_>| topology::backlog(&tap.channel, &tap.queue).await;
+    let mut left = backlog(new).await? as usize + usize::from(context.plan.prefetch);
     while left > 0 {
-        // They are all at hand by now, if the queue was empty.
-        tokio::time::sleep(if waiting == 0 { IN_TRANSIT } else { Duration::ZERO }).await;
-        if let Ok(deliveries) = tokio::time::timeout(IN_TRANSIT, new.next()).await {
+        // What had left the queue by one answer is here by the next.
+        let is_last = backlog(new).await? == 0 && backlog(new).await.is_ok();
+        if let Ok(deliveries) =
+            timeout(if is_last { Duration::ZERO } else { PATIENCE }, new.next()).await
+        {
             let requests = context.requests(NEW, deliveries?);
             context.store(&requests, Intent::Ingest).await?;
             new.settle().await?;
             left = left.saturating_sub(requests.len());
         }
-        if waiting == 0 {
+        if is_last {
             break;
         }
-        waiting = topology::backlog(&new.channel, &new.queue).await? as usize;
     }
     Ok(())
 }

@@ -38,11 +38,11 @@ pub(super) async fn publish(context: Context<'_>, broker: &Broker) -> Session {
         )
     };
     let messages = actors(context).filter(|_| plan.publishes_manifests).map(message).collect();
-    for key in Publisher::open(broker, post).await?.send(messages).await? {
+    if let Some((_, first)) = Publisher::open(broker, post).await?.send(messages).await?.first() {
         post.warn(
             Count::Unroutable,
             1,
-            format_args!("no queue is bound to {key}, so the stack has no manifests"),
+            format_args!("{}, so the stack lacks the manifests", first.untaken()),
         );
     }
     Ok(())

@@ -27,18 +27,25 @@ mod tap;
 mod targets;
 mod topology;
 
+use crate::couchdb::Database;
 use crate::routes::post::Post;
 use crate::routes::session::Session;
 use broker::Broker;
 use futures_lite::FutureExt;
 use futures_lite::future::try_zip;
 use starplane_pipeline::Gateway;
-use starplane_pipeline::transport::{CouchPlan, RabbitPlan, Role};
+use starplane_pipeline::transport::{CouchPlan, Count, RabbitPlan, Role};
+use std::time::Duration;
 use targets::Dispatcher;
 
 /// The parts of a route that report trouble, after the session itself.
 const BLOCKED: usize = 1;
 const UNROUTABLE: usize = 2;
+const EVENTS: usize = 3;
+const SHARED_RECORD: usize = 4;
+
+/// A message that lapin cannot read ends each session within this time.
+const PROBATION: Duration = Duration::from_millis(500);
 
 /// What each part of a session works with.
 #[derive(Clone, Copy)]
@@ -58,12 +65,26 @@ impl<'a> Context<'a> {
         self.gateway.plan().couchdb.as_ref().filter(|_| self.plan.role == Role::Authority)
     }
 
+    /// The database that the node shares with other authorities, if it does.
+    fn shared_record(self) -> Session<Option<Database>> {
+        let shared = self.archive().filter(|_| self.plan.partitions > 0);
+        shared.map(|it| Database::new(it, &it.database)).transpose()
+    }
+
+    /// Says that its consumers are open. After a break, that waits to see that they last.
+    async fn consuming(self) -> Session {
+        self.post.ready();
+        tokio::time::sleep(PROBATION).await;
+        self.post.working();
+        std::future::pending().await
+    }
+
     /// Connects, declares what is missing, and does `work` until that ends or the broker is lost.
     async fn session(self, work: impl AsyncFnOnce(&Broker) -> Session) -> Session {
         let broker = Broker::connect(self).await?;
         let working = async {
             topology::declare(self, &broker).await?;
-            self.post.connected();
+            self.post.count(Count::Connections, 1);
             work(&broker).await
         };
         let ended = broker.watch(self.post).or(working).await;
@@ -101,6 +122,7 @@ pub(crate) fn publish(post: &Post, gateway: &Gateway) -> Result<(), String> {
             }
         };
         manifests::publish(context, broker).await?;
+        post.ready();
         let both =
             async { try_zip(outbox::follow(context, broker, &announcer), targets).await.map(drop) };
         announcer.beside(broker, both).await

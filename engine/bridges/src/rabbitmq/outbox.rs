@@ -8,16 +8,17 @@ use super::{Context, UNROUTABLE, tap};
 use crate::routes::session::{Break, Session};
 use futures_util::{TryStreamExt, stream};
 use serde_json::json;
-use starplane_codec::{Category, Refusal};
+use starplane_codec::{Category, Excerpt, Refusal};
 use starplane_pipeline::Page;
 use starplane_pipeline::transport::{Count, RabbitPlan, Role};
-use starplane_store::{Content, Kind, Logged, Manner, Quarantined};
+use starplane_store::{Address, Content, Kind, Logged, Quarantined};
 use std::time::Duration;
 
 /// A load is sent once it has this much, or the log has no more.
 const LOAD_MESSAGES: usize = 2000;
 const LOAD_BYTES: usize = 4 << 20;
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+const RETRY_MIN: Duration = Duration::from_millis(500);
+const RETRY_MAX: Duration = Duration::from_secs(10);
 /// How much of a refused record is in the copy that is published.
 const COPIED_BYTES_MAX: usize = 1 << 20;
 
@@ -49,16 +50,19 @@ pub(super) async fn follow<'a>(
         Ok::<_, Break>(outbox.next_load().await?.map(|load| ((load, outbox.position), outbox)))
     });
     let send = |(load, end): (Vec<Message<'a>>, u64)| {
-        let mut mandatory: Vec<_> = load.iter().filter(|it| it.is_mandatory).cloned().collect();
         let sent = publisher.send(load);
         async move {
-            let mut returned = sent.await?;
-            while let Some(key) = returned.iter().min() {
+            let (mut untaken, mut pause) = (sent.await?, RETRY_MIN);
+            while let Some((_, first)) = untaken.first() {
                 post.working();
-                post.hindered(UNROUTABLE, Some(&format!("no queue is bound to {key}, so documents wait in the log; is the server running?")));
-                mandatory.retain(|it| returned.contains(&it.key));
-                tokio::time::sleep(RETRY_AFTER).await;
-                returned = publisher.send(mandatory.clone()).await?;
+                post.count(Count::Unroutable, 1);
+                post.hindered(
+                    UNROUTABLE,
+                    Some(&format!("{}, so documents wait in the log", first.untaken())),
+                );
+                tokio::time::sleep(pause).await;
+                pause = RETRY_MAX.min(2 * pause);
+                untaken = publisher.send(untaken.into_iter().map(|it| it.1).collect()).await?;
             }
             Ok(end)
         }
@@ -77,7 +81,7 @@ impl<'a> Outbox<'a> {
     async fn next_load(&mut self) -> Session<Option<Vec<Message<'a>>>> {
         let (Context { post, gateway, plan }, mut load) = (self.context, Vec::new());
         let is_wanted = |it: &Logged| match it.label.kind {
-            Kind::Sent => plan.role == Role::Authority && it.label.manner != Manner::Imported,
+            Kind::Sent => plan.role == Role::Authority && !it.label.is_imported(),
             Kind::Placeholder => it.replaces.is_none(),
             kind => matches!(kind, Kind::Derived | Kind::Quarantined),
         };
@@ -110,7 +114,7 @@ impl<'a> Outbox<'a> {
                 );
                 continue;
             }
-            let message = message(plan, &logged, self.sequences.of(&logged, upcoming).await?);
+            let message = self.message(&logged, upcoming).await?;
             if message.body.len() <= plan.message_bytes_max {
                 load.push(message);
                 continue;
@@ -134,6 +138,26 @@ impl<'a> Outbox<'a> {
         Ok(gateway.set_aside(unsent).await?)
     }
 
+    /// What the stack is told of a document.
+    async fn message(&mut self, logged: &Logged<'_>, upcoming: &[Address]) -> Session<Message<'a>> {
+        let (RabbitPlan { exchanges, keys, role, .. }, dtype) = (self.context.plan, logged.dtype());
+        let sequence = self.sequences.of(logged, upcoming).await?;
+        if *role == Role::Worker {
+            let key = if sequence == 1 { &keys.ingest } else { &keys.update }.fill(&dtype);
+            return Ok(Message::of_actor(
+                &exchanges.documents,
+                key,
+                logged.body.into(),
+                Some(&dtype),
+            ));
+        }
+        let key = if sequence == 1 { &keys.new } else { &keys.updated }.fill(&dtype);
+        let (body, event) =
+            facts::fact(logged.body, sequence, self.sequences.mutation_id(logged).await?);
+        Ok(Message::new(&exchanges.documents, key, body)
+            .with(|it| it.with_message_id(event.into())))
+    }
+
     /// Announces a delivery that was refused. An authority also publishes a copy, as a server does.
     fn tell_of(&self, note: Quarantined, logged: &Logged) -> Option<Message<'a>> {
         let Context { gateway, plan, .. } = self.context;
@@ -147,8 +171,7 @@ impl<'a> Outbox<'a> {
             error if error == Category::ProcessingFailure.name() => "permanent",
             _ => "schema-invalid",
         };
-        let (Content::Whole(body)
-        | Content::Excerpt(starplane_codec::Excerpt { prefix: body, .. })) = &note.content;
+        let (Content::Whole(body) | Content::Excerpt(Excerpt { prefix: body, .. })) = &note.content;
         // An escape has six bytes.
         let body = &body[..body.len().min(COPIED_BYTES_MAX).min(plan.message_bytes_max / 12)];
         let serial =
@@ -174,26 +197,5 @@ impl<'a> Outbox<'a> {
         );
         Some(copy.with(|it| it.with_message_id(id.into()).with_correlation_id(ulid.into())))
             .filter(|it| it.body.len() <= plan.message_bytes_max)
-    }
-}
-
-/// What a stack is told of the document that is the `sequence`th under its ID.
-fn message<'a>(plan: &'a RabbitPlan, logged: &Logged, sequence: u64) -> Message<'a> {
-    let (exchange, keys, dtype) = (&plan.exchanges.documents, &plan.keys, logged.dtype());
-    // Another node may have had the document that an update replaces.
-    let is_new = sequence == 1 && !(plan.partitions > 0 && logged.label.is_explicit());
-    match plan.role {
-        Role::Worker => {
-            let key = if is_new { &keys.ingest } else { &keys.update };
-            Message::of_actor(exchange, key.fill(&dtype), logged.body.into(), Some(&dtype))
-        }
-        Role::Authority => {
-            let (key, (body, event)) = (
-                if is_new { &keys.new } else { &keys.updated },
-                facts::fact(logged.body, is_new, sequence),
-            );
-            Message::new(exchange, key.fill(&dtype), body)
-                .with(|it| it.with_message_id(event.into()))
-        }
     }
 }

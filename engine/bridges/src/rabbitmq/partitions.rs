@@ -1,21 +1,22 @@
 //! Several nodes as one. Whichever holds the inlets sorts their requests by key into partitions, and
 //! each partition is worked by one node at a time.
 
-use super::Context;
 use super::broker::{ACCESS_REFUSED, Broker, reply_of};
 use super::inbox::Request;
 use super::publisher::{Message, Publisher};
 use super::tap::{self, Claim, Tap};
-use crate::couchdb::Database;
+use super::{Context, SHARED_RECORD};
+use crate::couchdb::{Database, IDS_AT_ONCE};
 use crate::routes::session::{Break, Session};
 use futures_lite::FutureExt;
 use futures_lite::future::try_zip;
 use futures_util::future::try_join_all;
 use lapin::message::Delivery;
 use starplane_codec::{Validator, json};
-use starplane_pipeline::transport::Pattern;
+use starplane_pipeline::transport::{CouchPlan, Pattern};
 use starplane_pipeline::{Answer, EngineError};
 use starplane_store::Intent;
+use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::time::sleep;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -35,11 +36,10 @@ pub(super) async fn share(context: Context<'_>, broker: &Broker) -> Session {
                 .await?,
         );
     }
-    let couchdb = context.gateway.plan().couchdb.as_ref();
-    let database = couchdb.map(|it| Database::new(it, &it.database)).transpose()?;
-    context.post.working();
+    let database = context.shared_record()?;
     let working = try_join_all(taps.into_iter().map(|tap| work(context, tap, database.as_ref())));
-    try_zip(working, sort(context, broker)).await.map(drop)
+    let sharing = async { try_zip(working, sort(context, broker)).await.map(drop) };
+    context.consuming().or(sharing).await
 }
 
 /// A second consumer of an inlet would spoil its order, so the others wait for this one to go.
@@ -68,7 +68,7 @@ async fn sort(context: Context<'_>, broker: &Broker) -> Session {
             let messages =
                 requests.map(|request| sorted(context, &mut validator, request)).collect();
             if !publisher.send(messages).await?.is_empty() {
-                return Err(Break::Outage("the partitions' queues have gone".into()));
+                return Err(Break::Outage("a partition's queue has gone, or is full".into()));
             }
             taps[inlet].settle().await?;
             turn = inlet + 1;
@@ -110,20 +110,34 @@ fn unsorted(Delivery { exchange, routing_key, properties, data, .. }: Delivery) 
 async fn work(context: Context<'_>, mut tap: Tap<'_>, database: Option<&Database>) -> Session {
     while let Some((_, deliveries)) = tap::next_of(std::slice::from_mut(&mut tap), 0).await? {
         let requests: Vec<_> = deliveries.into_iter().map(unsorted).collect();
-        let answer = context.store(&requests, Intent::Replace).await?;
-        passed_on(context, &answer).await?;
-        // The mirror cannot tell whether an update in its log is newer than another node's. The
-        // holder of the partition can.
-        let is_kept = |at| answer.refused.binary_search_by_key(&at, |it| it.position).is_err();
-        let updates = (0..).zip(&requests).filter(|(at, it)| it.is_update && is_kept(*at));
-        let ids: Vec<_> = updates.filter_map(|(_, it)| context.id_in(&it.body)).collect();
-        while let Some(database) = database
-            && tap.channel.status().connected()
-            && database.impose(context.post, context.gateway, &ids).await.is_err()
-        {
-            sleep(RETRY_AFTER).await;
+        if let Some(database) = database {
+            adopt(context, database, &requests).await?;
         }
+        passed_on(context, &context.store(&requests, Intent::Replace).await?).await?;
         tap.settle().await?;
+    }
+    Ok(())
+}
+
+/// An update is to the document that CouchDB has, which another node may have stored or changed. So
+/// that is first made the one that is stored here.
+async fn adopt(context: Context<'_>, database: &Database, requests: &[Request]) -> Session {
+    let Context { post, gateway, .. } = context;
+    let mut validator = gateway.plan().validator(gateway.plan().limits);
+    let updates = requests.iter().filter(|it| it.is_update);
+    let ids: BTreeSet<String> =
+        updates.filter_map(|it| Some(validator.check(&it.body).ok()?.id().into())).collect();
+    for some in Vec::from_iter(ids.iter().map(String::as_str)).chunks(IDS_AT_ONCE) {
+        let differing = loop {
+            match database.differing(gateway, some).await {
+                Ok(differing) => break differing,
+                Err(cause) => post.hindered(SHARED_RECORD, Some(&format!("updates wait: {cause}"))),
+            }
+            sleep(RETRY_AFTER).await;
+        };
+        post.hindered(SHARED_RECORD, None);
+        let records = differing.iter().map(|it| (CouchPlan::MIRROR.into(), &it[..]));
+        gateway.submit_records(Intent::Adopt, records).await?;
     }
     Ok(())
 }

@@ -2,18 +2,17 @@
 
 use super::broker::Broker;
 use crate::routes::post::Post;
-use crate::routes::session::{Break, Session};
+use crate::routes::session::Session;
 use futures_util::FutureExt;
 use futures_util::future::maybe_done;
 use lapin::options::BasicPublishOptions;
 use lapin::types::{AMQPValue, FieldTable};
-use lapin::{BasicProperties, Channel, Confirmation};
+use lapin::{BasicProperties, Channel};
 use starplane_pipeline::transport::Count;
 use std::collections::HashSet;
 
 const PERSISTENT: u8 = 2;
 
-#[derive(Clone)]
 pub(super) struct Message<'a> {
     pub exchange: &'a str,
     pub key: String,
@@ -39,6 +38,16 @@ impl<'a> Message<'a> {
         match dtype {
             Some(dtype) => message.with(|it| it.with_type(dtype.into())).mandatory(),
             None => message,
+        }
+    }
+
+    /// Why the broker may not have taken it.
+    pub fn untaken(&self) -> String {
+        let unbound = format!("no queue is bound to {}, or one is full", self.key);
+        if self.is_mandatory {
+            unbound
+        } else {
+            format!("a queue that is bound to {} is full", self.key)
         }
     }
 
@@ -69,22 +78,29 @@ impl<'a> Publisher<'a> {
         Ok(Self { channel, post })
     }
 
-    /// Sends messages now, in order. The future waits until the broker has confirmed them all, and
-    /// gives the routing keys of those that came back.
+    /// Sends messages now, in order. The future waits until the broker has answered for them all, and
+    /// gives those that no queue took, or that one refused, each with its position.
     ///
-    /// lapin gives a returned message to whichever confirmation comes next. So while a batch has
-    /// mandatory messages, no other such batch may be in flight.
-    pub fn send(&self, messages: Vec<Message>) -> impl Future<Output = Session<HashSet<String>>> {
-        let begin = |Message { exchange, key, body, properties, is_mandatory: mandatory }| {
+    /// lapin gives a returned message to whichever confirmation comes next. So all that share its key
+    /// count as returned, and while a batch has mandatory messages, no other such may be in flight.
+    pub fn send<'m>(
+        &self,
+        messages: Vec<Message<'m>>,
+    ) -> impl Future<Output = Session<Vec<(usize, Message<'m>)>>> {
+        let begin = |message: Message<'m>| {
             self.post.count(Count::Sent, 1);
-            self.post.count(Count::SentBytes, body.len() as u64);
-            let (exchange, options) =
-                (exchange.into(), BasicPublishOptions { mandatory, immediate: false });
+            self.post.count(Count::SentBytes, message.body.len() as u64);
             let mut sending = Box::pin(maybe_done(async move {
-                self.channel
-                    .basic_publish(exchange, key.into(), options, &body, properties)
-                    .await?
-                    .await
+                let Message { exchange, key, body, properties, is_mandatory } = &message;
+                let options = BasicPublishOptions { mandatory: *is_mandatory, immediate: false };
+                let sent = self.channel.basic_publish(
+                    (*exchange).into(),
+                    key.as_str().into(),
+                    options,
+                    body,
+                    properties.clone(),
+                );
+                lapin::Result::Ok((sent.await?.await?, message))
             }));
             // Its first poll queues its frames.
             sending.as_mut().now_or_never();
@@ -92,22 +108,25 @@ impl<'a> Publisher<'a> {
         };
         let sendings: Vec<_> = messages.into_iter().map(begin).collect();
         async move {
-            let mut returned = HashSet::new();
+            let (mut returned, mut doubtful) = (HashSet::new(), Vec::new());
             // Once the last is confirmed most others are, so this is seldom woken.
-            for mut sending in sendings.into_iter().rev() {
+            for (position, mut sending) in sendings.into_iter().enumerate().rev() {
                 sending.as_mut().await;
-                match sending.as_mut().take_output().expect("it is done")? {
-                    Confirmation::Ack(back) => {
-                        returned.extend(back.map(|it| it.delivery.routing_key.to_string()))
-                    }
-                    _ => {
-                        return Err(Break::Outage(
-                            "the broker has refused a message; a queue may be full".into(),
-                        ));
-                    }
-                }
+                let (confirmation, message) =
+                    sending.as_mut().take_output().expect("it is done")?;
+                let is_refused = !confirmation.is_ack();
+                returned.extend(
+                    confirmation.take_message().map(|it| it.delivery.routing_key.to_string()),
+                );
+                doubtful.extend(
+                    (is_refused || message.is_mandatory).then_some((position, message, is_refused)),
+                );
             }
-            Ok(returned)
+            let untaken = doubtful
+                .into_iter()
+                .rev()
+                .filter(|(_, it, is_refused)| *is_refused || returned.contains(&it.key));
+            Ok(untaken.map(|(position, message, _)| (position, message)).collect())
         }
     }
 }

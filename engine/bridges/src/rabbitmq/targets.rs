@@ -7,6 +7,7 @@ use super::broker::Broker;
 use super::publisher::{Message, Publisher};
 use super::schedule::{Order, Pending, Schedule};
 use super::{Context, facts, tap};
+use crate::couchdb::Database;
 use crate::memo;
 use crate::routes::session::{Break, Session};
 use futures_lite::FutureExt;
@@ -17,7 +18,7 @@ use starplane_codec::{Category, Refusal, json};
 use starplane_pipeline::Page;
 use starplane_pipeline::transport::Count;
 use starplane_runtime::{Clock, SystemClock};
-use starplane_store::{Kind, Logged, Manner, Record};
+use starplane_store::{Kind, Logged, Manner};
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -40,6 +41,7 @@ struct Saved<'a> {
 
 pub(super) struct Dispatcher<'a> {
     context: Context<'a>,
+    shared: Option<Database>,
     schedule: RefCell<Schedule>,
     position: Cell<u64>,
     saved_position: Cell<u64>,
@@ -60,6 +62,7 @@ impl<'a> Dispatcher<'a> {
         );
         let dispatcher = Self {
             context,
+            shared: context.shared_record().map_err(|it| it.to_string())?,
             schedule,
             position: position.into(),
             saved_position: position.into(),
@@ -162,7 +165,7 @@ impl<'a> Dispatcher<'a> {
 
     /// Sends the first of the targets that are due, each as it now stands.
     async fn fire(&self, publisher: &Publisher<'_>) -> Session {
-        let (Context { post, gateway, .. }, now_ms) = (self.context, SystemClock.unix_ms());
+        let (post, now_ms) = (self.context.post, SystemClock.unix_ms());
         let due: Vec<_> = self
             .schedule
             .borrow()
@@ -173,15 +176,12 @@ impl<'a> Dispatcher<'a> {
             .collect();
         let (mut messages, mut sent, mut refused) = (Vec::new(), Vec::new(), Vec::new());
         for (id, found) in
-            due.iter().zip(try_join_all(due.iter().map(|id| gateway.store().get(id))).await?)
+            due.iter().zip(try_join_all(due.iter().map(|id| self.current(id))).await?)
         {
-            let target = found.filter(|it| it.label.kind.is_document() && it.dtype() == "target");
             let firing = self.schedule.borrow().by_id[id].firings;
-            match target
-                .map(|it| self.dispatch(&it, firing).map_err(|refusal| (refusal, it.body.into())))
-            {
+            match found.map(|it| self.dispatch(id, &it, firing).map_err(|refusal| (refusal, it))) {
                 Some(Ok((order, message))) => {
-                    sent.push((id, order, message.key.clone()));
+                    sent.push((id, order));
                     messages.push(message);
                 }
                 unfit => {
@@ -192,37 +192,64 @@ impl<'a> Dispatcher<'a> {
             self.changed();
         }
         self.refuse(refused).await?;
-        let returned = publisher.send(messages).await?;
-        for (id, order, key) in sent {
-            match returned.contains(&key) {
-                false => self.schedule.borrow_mut().fired(id, &order, SystemClock.unix_ms()),
-                true => {
+        let mut untaken = publisher.send(messages).await?.into_iter().peekable();
+        let (mut schedule, now_ms) = (self.schedule.borrow_mut(), SystemClock.unix_ms());
+        for (position, (id, order)) in sent.into_iter().enumerate() {
+            match untaken.next_if(|it| it.0 == position) {
+                None => schedule.fired(id, &order, now_ms),
+                Some((_, it)) => {
                     post.warn(
                         Count::Unroutable,
                         1,
-                        format_args!("no queue is bound to {key}, so its target waits"),
+                        format_args!("{}, so a target waits", it.untaken()),
                     );
-                    self.schedule.borrow_mut().missed(id, SystemClock.unix_ms());
+                    schedule.missed(id, now_ms);
                 }
             }
         }
         Ok(())
     }
 
+    /// A target as it now stands. Since it first fired, another node may have taken an update to it.
+    async fn current(&self, id: &str) -> Session<Option<Vec<u8>>> {
+        let gateway = self.context.gateway;
+        let own = gateway.store().get(id).await?.filter(|it| it.label.kind.is_document());
+        let shared =
+            match self.shared.as_ref().filter(|_| self.schedule.borrow().by_id[id].firings > 0) {
+                Some(database) => {
+                    database.differing(gateway, &[id]).await.ok().and_then(|mut it| it.pop())
+                }
+                None => None,
+            };
+        let is_target = |body: &Vec<u8>| {
+            json::find(body, "dtype").is_some_and(|it| json::decode(it) == "target")
+        };
+        Ok(own.map(|own| shared.unwrap_or_else(|| own.body.into())).filter(is_target))
+    }
+
     /// Its IDs follow from the target alone, so they are the same after a crash, and on any node.
-    fn dispatch(&self, target: &Record, firing: u64) -> Result<(Order, Message<'a>), Refusal> {
-        let (plan, order) = (self.context.plan, Order::of(&target.body)?);
-        let [id, version] =
-            ["_id", "version"].map(|it| json::find(&target.body, it).unwrap_or_default());
-        let added = json::find(&target.body, "date_added").unwrap_or_default();
+    fn dispatch(
+        &self,
+        id: &str,
+        target: &[u8],
+        firing: u64,
+    ) -> Result<(Order, Message<'a>), Refusal> {
+        let (plan, order) = (self.context.plan, Order::of(target)?);
+        let [version, added] =
+            ["version", "date_added"].map(|it| json::find(target, it).unwrap_or_default());
         let ulid = |purpose: &str, firing: u64| {
-            let hash =
-                facts::sha256(&[purpose.as_bytes(), id, version, added, &firing.to_le_bytes()]);
+            let hash = facts::sha256(&[
+                purpose.as_bytes(),
+                id.as_bytes(),
+                version,
+                added,
+                &firing.to_le_bytes(),
+            ]);
             ulid::Ulid::from_bytes(*hash.first_chunk().expect("it is longer")).to_string()
         };
         let mut stamps = json!({
             "target_execution_id": format!("target-execution:{}", ulid("execution", firing)),
-            "target_schedule_id": target.id(), "target_attempt": 0, "target_trace_id": ulid("trace", 0),
+            "target_schedule_id": id, "target_attempt": 0, "target_trace_id": ulid("trace", 0),
             "target_lease_id": format!("target-lease:{}", ulid("lease", firing)), "target_fencing_token": 1,
         });
         let uri = order.uri.as_ref().map(ToString::to_string);
@@ -233,7 +260,7 @@ impl<'a> Dispatcher<'a> {
                 || str::from_utf8(key).is_ok_and(|it| stamps.get(it).is_some())
         };
         let members = stamps.to_string();
-        let body = json::restamp(&target.body, is_stamp, &members.as_bytes()[1..members.len() - 1]);
+        let body = json::restamp(target, is_stamp, &members.as_bytes()[1..members.len() - 1]);
         if body.len() > plan.message_bytes_max {
             return Err(Refusal::new(
                 Category::ProcessingFailure,

@@ -9,6 +9,8 @@ use tokio::time::sleep;
 
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(3);
+/// A node starts without a server that has not answered by now.
+const START_WAIT: Duration = Duration::from_secs(5);
 /// The part of a route that reports why its last session ended.
 const SESSION: usize = 0;
 
@@ -65,6 +67,10 @@ impl Post {
             Ok(())
         };
         let late = async {
+            sleep(START_WAIT).or(self.stopping()).await;
+            if !self.has_started.get() {
+                self.interrupted(&format!("awaits an answer from {}", self.plan().addresses[0]));
+            }
             self.stopping().await;
             if self.troubles.borrow().is_empty() {
                 sleep(LAST_ANSWERS).await;
@@ -72,12 +78,6 @@ impl Post {
             Ok(())
         };
         drive(sessions.or(late)).map_err(|error| error.to_string())?
-    }
-
-    /// Says that a session has reached its server.
-    pub fn connected(&self) {
-        self.count(Count::Connections, 1);
-        self.ready();
     }
 
     /// Says that whatever ended the last session is over.

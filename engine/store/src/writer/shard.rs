@@ -131,8 +131,9 @@ impl Shard {
                 decision = (Ruling::DENY, None);
                 break;
             }
+            let is_named = || flight.batch.amends && json::mutation_id(&offered.body).is_some();
             let was_replaced = stored.label.is_explicit()
-                && !offered.label.is_explicit()
+                && (!offered.label.is_explicit() || is_named())
                 && self.was_replaced(&offered, before, &flight.batch).await?;
             decision = (
                 judge(&offered, &stored, was_replaced, &mut |it| self.meaning(it)),

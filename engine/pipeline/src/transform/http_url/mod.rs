@@ -11,6 +11,7 @@ mod scan;
 use super::{Adapter, Definition, Limit, Limits, Role, Run, Writer};
 use normal::Url;
 use scan::Candidate;
+use serde_json::{Map, Value, json};
 use starplane_codec::{Selector, id, json};
 use std::sync::Arc;
 
@@ -21,8 +22,26 @@ const PREDICATE: &str = "mentions";
 pub struct HttpUrl;
 
 impl HttpUrl {
-    /// Its name in the `provenance` of what it makes.
-    pub const ID: &str = ID;
+    /// Whether a document is one of its placeholders, from any node, with nothing added since.
+    pub fn made_placeholder(document: &[u8]) -> bool {
+        let Ok(mut found) = serde_json::from_slice::<Map<String, Value>>(document) else {
+            return false;
+        };
+        let is_part = |key: &String| {
+            ["url", "scheme", "host", "port", "path", "query", "fragment"].contains(&&**key)
+        };
+        let is_bare = found
+            .remove("data")
+            .is_some_and(|it| it.as_object().is_some_and(|it| it.keys().all(is_part)));
+        ["_id", "dataset", "date_added", "date_updated"]
+            .into_iter()
+            .for_each(|key| drop(found.remove(key)));
+        let rest = json!({
+            "dtype": "url", "schema_version": "0.9.0", "version": 1, "sources": [], "evidence": [],
+            "provenance": { "transform": ID },
+        });
+        is_bare && rest == Value::Object(found)
+    }
 }
 
 impl HttpUrl {

@@ -1,0 +1,115 @@
+//! Bare client loops: the least that a program on the same libraries could do.
+
+use anyhow::ensure;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lapin::options::{BasicAckOptions, QueueDeclareOptions};
+use lapin::{BasicProperties, Channel, Connection};
+use std::time::Instant;
+
+/// As many as a node has by default.
+const PREFETCH: u16 = 2000;
+
+pub struct Bare {
+    channel: Channel,
+    connection: Connection,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Bare {
+    /// Connects, and has the queue `facts` take what a node publishes.
+    pub fn connect(url: &str) -> anyhow::Result<Self> {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let (connection, channel) = runtime.block_on(async {
+            let connection = Connection::connect(url, Default::default()).await?;
+            let channel = connection.create_channel().await?;
+            channel.confirm_select(Default::default()).await?;
+            channel
+                .queue_declare("facts".into(), QueueDeclareOptions::durable(), Default::default())
+                .await?;
+            let [queue, exchange, key] = ["facts", "documents", "documents.new.*"].map(Into::into);
+            channel
+                .queue_bind(queue, exchange, key, Default::default(), Default::default())
+                .await?;
+            anyhow::Ok((connection, channel))
+        })?;
+        Ok(Self { channel, connection, runtime })
+    }
+
+    /// Documents a second, for work that deals with all of `count`.
+    fn rate(
+        &self,
+        count: usize,
+        work: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<f64> {
+        let started = Instant::now();
+        self.runtime.block_on(work).map(|()| count as f64 / started.elapsed().as_secs_f64())
+    }
+
+    /// Empties a queue, and says how many it had.
+    pub fn purge(&self, queue: &str) -> anyhow::Result<usize> {
+        Ok(self.runtime.block_on(self.channel.queue_purge(queue.into(), Default::default()))?
+            as usize)
+    }
+
+    pub fn publish(&self, key: &str, bodies: &[String], in_flight: usize) -> anyhow::Result<f64> {
+        let properties = BasicProperties::default()
+            .with_content_type("application/json".into())
+            .with_delivery_mode(2);
+        let send = async |body: &String| {
+            let sent = self.channel.basic_publish(
+                "documents".into(),
+                key.into(),
+                Default::default(),
+                body.as_bytes(),
+                properties.clone(),
+            );
+            ensure!(sent.await?.await?.is_ack(), "the broker refused one");
+            Ok(())
+        };
+        self.rate(
+            bodies.len(),
+            stream::iter(bodies).map(send).buffer_unordered(in_flight).try_collect(),
+        )
+    }
+
+    pub fn consume(&self, queue: &str, count: usize) -> anyhow::Result<f64> {
+        self.rate(count, async {
+            let channel = self.connection.create_channel().await?;
+            channel.basic_qos(PREFETCH, Default::default()).await?;
+            let consumer = channel.basic_consume(
+                queue.into(),
+                "".into(),
+                Default::default(),
+                Default::default(),
+            );
+            let mut batches = consumer.await?.take(count).ready_chunks(PREFETCH.into());
+            while let Some(last) = batches.next().await.and_then(|mut batch| batch.pop()) {
+                channel.basic_ack(last?.delivery_tag, BasicAckOptions { multiple: true }).await?;
+            }
+            Ok(channel.close(200, "".into()).await?)
+        })
+    }
+
+    /// Makes the database at `url`, and fills it a thousand at a time.
+    pub fn write(&self, url: &str, bodies: &[String], in_flight: usize) -> anyhow::Result<f64> {
+        let client = reqwest::Client::builder().no_proxy().build()?;
+        self.runtime.block_on(async { client.put(url).send().await })?.error_for_status()?;
+        let send = async |some: &[String]| {
+            let request =
+                client.post(format!("{url}/_bulk_docs")).header("content-type", "application/json");
+            request
+                .body(format!(r#"{{"docs":[{}]}}"#, some.join(",")))
+                .send()
+                .await?
+                .error_for_status()?
+                .bytes()
+                .await?;
+            Ok(())
+        };
+        self.rate(
+            bodies.len(),
+            stream::iter(bodies.chunks(1000)).map(send).buffer_unordered(in_flight).try_collect(),
+        )
+    }
+}
