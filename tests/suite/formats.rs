@@ -4,6 +4,7 @@ use crate::support::live::Http;
 use crate::support::probes::{Lever, RELAY, catalog};
 use crate::support::{Folder, json_lines};
 use serde_json::json;
+use starplane_store::Manner;
 
 /// It holds the sample stream, and a record of every kind.
 #[test]
@@ -52,4 +53,30 @@ fn a_store_of_format_2_opens_whole_and_takes_more() {
         [200, 404, 404]
     );
     assert_eq!((rig.send(json_lines(expected)).counts.refused(), rig.quarantined().len()), (0, 1));
+}
+
+/// It adds imported and adopted records, the cursors of routes, and a target that waits.
+#[test]
+fn a_store_of_format_3_opens_whole_and_takes_more() {
+    let (expected, folder) = (include_str!("../stores/format-3.ndjson"), Folder::new());
+    folder.shell(concat!(
+        "cp -r '",
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/stores/format-3' starplane-data"
+    ));
+    assert_eq!((folder.run("verify").status, &*folder.run("export").out), (0, expected));
+    // It holds the port, and closes each connection, so the broker is away.
+    let broker = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = format!(
+        "rabbitmq = {{ role = 'authority', url = 'amqp://{}' }}",
+        broker.local_addr().unwrap()
+    );
+    std::thread::spawn(move || broker.incoming().for_each(drop));
+    let rig = folder.start(&starplane::builder(), &config);
+    assert!(rig.route("rabbitmq-outbox").cursor.get() > 0);
+    let posts = rig.stored("social-media-post");
+    assert!(posts.iter().map(|it| it.0.label.manner).eq([Manner::Imported, Manner::Explicit]));
+    assert_eq!(rig.send(json_lines(expected)).counts.refused(), 0);
+    let saved = std::fs::read_to_string(rig.stop().path("starplane-data/targets.json")).unwrap();
+    assert_eq!(json_lines(&saved)[0]["targets"]["t"]["firings"], 0);
 }
