@@ -24,7 +24,7 @@ const ROUTES: [&str; 3] = ["rabbitmq", "rabbitmq-outbox", "couchdb"];
 /// A module of `tests/clients`.
 fn python(module: &str) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/python"));
-    command.arg(module).stdout(Stdio::piped());
+    command.arg(module).env("PYTHONWARNINGS", "ignore::DeprecationWarning").stdout(Stdio::piped());
     command
 }
 

@@ -11,6 +11,12 @@ use lapin::types::FieldTable;
 use lapin::{Channel, Consumer};
 use starplane_pipeline::transport::Count;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A commit costs as much as a hundred documents. So after a batch of this many, the next is given
+/// some time to grow, unless the prefetch leaves no room for that.
+const BUSY: usize = 8;
+const GATHER: Duration = Duration::from_millis(10);
 
 /// How the origin of a delivery starts. Its exchange, a slash and its routing key follow.
 pub(super) const ORIGIN: &str = "rabbitmq:";
@@ -35,6 +41,8 @@ pub(super) struct Tap<'a> {
     deliveries: ReadyChunks<Consumer>,
     /// The last delivery that it has given out.
     tag: u64,
+    /// When its next batch is worth a commit.
+    ripe: Instant,
 }
 
 impl<'a> Tap<'a> {
@@ -53,7 +61,7 @@ impl<'a> Tap<'a> {
             BasicConsumeOptions { exclusive: claim == Claim::Exclusive, ..Default::default() };
         let consumer = channel.basic_consume(queue.into(), "".into(), options, arguments).await?;
         let deliveries = consumer.ready_chunks(context.plan.prefetch.into());
-        Ok(Self { context, channel, queue: queue.into(), deliveries, tag: 0 })
+        Ok(Self { context, channel, queue: queue.into(), deliveries, tag: 0, ripe: Instant::now() })
     }
 
     /// All the deliveries at hand, once there is any. Giving up the wait loses nothing.
@@ -68,6 +76,8 @@ impl<'a> Tap<'a> {
             .into_iter()
             .collect::<Result<Vec<_>, _>>()?;
         self.tag = batch.last().map_or(self.tag, |it| it.delivery_tag);
+        let is_busy = (BUSY..usize::from(self.context.plan.prefetch / 2)).contains(&batch.len());
+        self.ripe = Instant::now() + if is_busy { GATHER } else { Duration::ZERO };
         self.context.post.count(Count::Received, batch.len() as u64);
         self.context
             .post
@@ -90,7 +100,14 @@ pub(super) async fn next_of(
     let (post, count) = (taps[0].context.post, taps.len());
     let mut waits: Vec<_> = (0..)
         .zip(taps)
-        .map(|(at, tap)| Box::pin(async move { Ok(Some((at, tap.next().await?))) }))
+        .map(|(at, tap)| {
+            Box::pin(async move {
+                if tap.ripe > Instant::now() {
+                    tokio::time::sleep_until(tap.ripe.into()).await;
+                }
+                Ok(Some((at, tap.next().await?)))
+            })
+        })
         .collect();
     waits.rotate_left(turn % count);
     tokio::select! {
