@@ -319,11 +319,12 @@ def test_a_full_queue_gets_its_facts_once_it_has_room(node: Node, broker: Broker
     wait_until(node.is_ready)
 
 
-def test_a_message_that_cannot_be_read_is_named_and_kept(node: Node, broker: Broker) -> None:
+def test_a_key_or_property_that_is_not_text_holds_up_nothing(node: Node, broker: Broker) -> None:
     node.start(broker.table())
-    binary = pika.BasicProperties(correlation_id=b"\xff")
-    broker.channel.basic_publish("documents", POSTS, post("unreadable"), binary)
-    wait_until(lambda: "may not be UTF-8" in node.reasons())
-    assert not node.is_ready()
-    assert broker.take("documents.ingest").body["_id"] == "unreadable"
-    wait_until(node.is_ready)
+    binary = pika.BasicProperties(correlation_id=b"\xff", headers={b"\xfe": 1})
+    broker.channel.basic_publish("documents", POSTS, post("odd", "x" * 300_000), binary)
+    broker.channel.basic_publish("documents", b"documents.ingest.\xff", b"{")
+    broker.send(POSTS, post("next"))
+    wait_until(lambda: len(node.stored()) == 2)
+    assert node.quarantine()[0]["file"] == "rabbitmq:documents/documents.ingest.?"
+    assert node.route("rabbitmq")["counts"]["disconnections"] == 0

@@ -1,14 +1,12 @@
 //! One connection to the broker, and what its errors mean.
 
-use super::{BLOCKED, Context};
+use super::{BLOCKED, Context, sieve};
 use crate::routes::post::Post;
 use crate::routes::session::{Break, Session};
 use futures_lite::StreamExt;
 use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::AMQPUri;
-use lapin::{
-    Channel, Connection, ConnectionProperties, DefaultConnectionBuilder, ErrorKind, Event,
-};
+use lapin::{Channel, Connection, ConnectionProperties, ErrorKind, Event};
 use starplane_pipeline::transport::Tls;
 use std::time::Duration;
 use tokio::time::timeout;
@@ -43,8 +41,8 @@ impl From<lapin::Error> for Break {
             Some((_, words)) => Self::Outage(format!("the broker says: {words}")),
             // Its message would quote the frame.
             None if matches!(error.kind(), ErrorKind::ParsingError(_)) => Self::Outage(
-                "cannot read a message, whose routing key, properties or header names may not be UTF-8; \
-                 it stays at the head of its queue, so take it off with another client".into(),
+                "cannot read what the broker sends; check the scheme and port in `rabbitmq.url`"
+                    .into(),
             ),
             None => Self::Outage(format!("has lost its connection to the broker: {error}")),
         }
@@ -67,12 +65,10 @@ impl Broker {
         let identity =
             identity.map(|(pem, key)| OwnedIdentity::PKCS8 { pem: pem.into(), key: key.into() });
         let name = format!("starplane {}", post.plan().name);
-        let builder = DefaultConnectionBuilder::new()?
-            .with_uri(uri)
-            .with_tls_config(OwnedTLSConfig { identity, cert_chain })
-            .with_properties(ConnectionProperties::default().with_connection_name(name.into()));
+        let properties = ConnectionProperties::default().with_connection_name(name.into());
+        let connecting = sieve::connect(uri, OwnedTLSConfig { identity, cert_chain }, properties);
         let address = &post.plan().addresses[0];
-        match timeout(CONNECT_TIME, builder.connect()).await {
+        match timeout(CONNECT_TIME, connecting).await {
             Ok(Ok(connection)) => Ok(Self(connection)),
             Ok(Err(error)) if reply_of(&error).is_some() => Err(error.into()),
             Ok(Err(error)) => Err(Break::Outage(format!("cannot connect to {address}: {error}"))),

@@ -4,7 +4,6 @@ use super::broker::Broker;
 use super::tap::{self, Claim, Tap};
 use super::{Context, facts, topology};
 use crate::routes::session::Session;
-use futures_lite::FutureExt;
 use futures_util::future::try_join_all;
 use lapin::message::Delivery;
 use starplane_codec::json;
@@ -90,12 +89,8 @@ impl<'a> Context<'a> {
 
 /// Consumes the inlets, for a node that has no partitions.
 pub(super) async fn consume(context: Context<'_>, broker: &Broker) -> Session {
-    let taps = context.inlets(broker, Claim::Shared).await?;
-    context.consuming().or(take_all(context, taps)).await
-}
-
-async fn take_all(context: Context<'_>, mut taps: Vec<Tap<'_>>) -> Session {
-    let mut turn = 0;
+    let (mut taps, mut turn) = (context.inlets(broker, Claim::Shared).await?, 0);
+    context.post.working();
     while let Some((inlet, deliveries)) = tap::next_of(&mut taps, turn).await? {
         let requests = context.requests(inlet, deliveries);
         if inlet != NEW && is_any_absent(context, &requests).await? {

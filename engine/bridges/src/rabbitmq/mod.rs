@@ -23,6 +23,7 @@ mod outbox;
 mod partitions;
 mod publisher;
 mod schedule;
+mod sieve;
 mod tap;
 mod targets;
 mod topology;
@@ -35,7 +36,6 @@ use futures_lite::FutureExt;
 use futures_lite::future::try_zip;
 use starplane_pipeline::Gateway;
 use starplane_pipeline::transport::{CouchPlan, Count, RabbitPlan, Role};
-use std::time::Duration;
 use targets::Dispatcher;
 
 /// The parts of a route that report trouble, after the session itself.
@@ -43,9 +43,6 @@ const BLOCKED: usize = 1;
 const UNROUTABLE: usize = 2;
 const EVENTS: usize = 3;
 const SHARED_RECORD: usize = 4;
-
-/// A message that lapin cannot read ends each session within this time.
-const PROBATION: Duration = Duration::from_millis(500);
 
 /// What each part of a session works with.
 #[derive(Clone, Copy)]
@@ -69,14 +66,6 @@ impl<'a> Context<'a> {
     fn shared_record(self) -> Session<Option<Database>> {
         let shared = self.archive().filter(|_| self.plan.partitions > 0);
         shared.map(|it| Database::new(it, &it.database)).transpose()
-    }
-
-    /// Says that its consumers are open. After a break, that waits to see that they last.
-    async fn consuming(self) -> Session {
-        self.post.ready();
-        tokio::time::sleep(PROBATION).await;
-        self.post.working();
-        std::future::pending().await
     }
 
     /// Connects, declares what is missing, and does `work` until that ends or the broker is lost.

@@ -38,8 +38,8 @@ pub(super) async fn share(context: Context<'_>, broker: &Broker) -> Session {
     }
     let database = context.shared_record()?;
     let working = try_join_all(taps.into_iter().map(|tap| work(context, tap, database.as_ref())));
-    let sharing = async { try_zip(working, sort(context, broker)).await.map(drop) };
-    context.consuming().or(sharing).await
+    context.post.working();
+    try_zip(working, sort(context, broker)).await.map(drop)
 }
 
 /// A second consumer of an inlet would spoil its order, so the others wait for this one to go.

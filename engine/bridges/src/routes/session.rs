@@ -82,6 +82,7 @@ impl Post {
 
     /// Says that whatever ended the last session is over.
     pub fn working(&self) {
+        self.ready();
         self.hindered(SESSION, None);
     }
 
