@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, QueueDeclareOptions};
 use lapin::{BasicProperties, Channel, Connection};
 use std::time::Instant;
@@ -73,7 +74,12 @@ impl Bare {
         )
     }
 
-    pub fn consume(&self, queue: &str, count: usize) -> anyhow::Result<f64> {
+    pub fn consume(
+        &self,
+        queue: &str,
+        count: usize,
+        mut take: impl FnMut(Vec<u8>),
+    ) -> anyhow::Result<f64> {
         self.rate(count, async {
             let channel = self.connection.create_channel().await?;
             channel.basic_qos(PREFETCH, Default::default()).await?;
@@ -84,8 +90,14 @@ impl Bare {
                 Default::default(),
             );
             let mut batches = consumer.await?.take(count).ready_chunks(PREFETCH.into());
-            while let Some(last) = batches.next().await.and_then(|mut batch| batch.pop()) {
-                channel.basic_ack(last?.delivery_tag, BasicAckOptions { multiple: true }).await?;
+            while let Some(batch) = batches.next().await {
+                let mut tag = 0;
+                for delivery in batch {
+                    let Delivery { delivery_tag, data, .. } = delivery?;
+                    tag = delivery_tag;
+                    take(data);
+                }
+                channel.basic_ack(tag, BasicAckOptions { multiple: true }).await?;
             }
             Ok(channel.close(200, "".into()).await?)
         })

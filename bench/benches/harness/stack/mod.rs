@@ -14,11 +14,12 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-const POSTS: usize = 100_000;
+const POSTS: usize = 200_000;
 /// CouchDB and pika are given fewer.
 const COUCHDB_POSTS: usize = 30_000;
 const PIKA_MESSAGES: usize = 3000;
 const INGEST: &str = "documents.ingest";
+const FACT: &str = "documents.new.social-media-post";
 const ROUTES: [&str; 3] = ["rabbitmq", "rabbitmq-outbox", "couchdb"];
 
 /// A module of `tests/clients`.
@@ -43,7 +44,7 @@ impl Node {
         let (mut connection, started) = (self.connect()?, Instant::now());
         routes.iter().try_for_each(|route| self.operate("start", route))?;
         while !is_done(&serde_json::from_slice(&connection.ask("GET /api/v1/status", "")?.1)?) {
-            std::thread::sleep(Duration::from_millis(25));
+            std::thread::sleep(Duration::from_millis(50));
         }
         Ok(count as f64 / started.elapsed().as_secs_f64())
     }
@@ -87,25 +88,27 @@ impl Stack<'_> {
     fn round(&mut self) -> anyhow::Result<[f64; 9]> {
         let (node, bare) = (self.node("")?, Bare::connect(self.broker)?);
         bare.publish(INGEST, &self.posts, 2000)?;
-        let bare_consumed = bare.consume(INGEST, POSTS)?;
+        let bare_consumed = bare.consume(INGEST, POSTS, drop)?;
         bare.publish(INGEST, &self.posts, 2000)?;
         let consumed = node.race(&ROUTES[..1], POSTS, |it| has_stored(it, POSTS))?;
         node.run(&["stop", "socmint"])?;
         let documents: Vec<_> = node.run(&["export"])?.lines().map(String::from).collect();
 
         let published = node.race(&ROUTES[1..2], documents.len(), |it| has_sent(it, 1))?;
-        ensure!(bare.purge("facts")? == documents.len(), "the counts differ");
+        // The bare loop and pika then send the same bytes.
+        let mut facts = Vec::new();
+        bare.consume("facts", documents.len(), |body| {
+            facts.push(String::from_utf8_lossy(&body).into_owned())
+        })?;
+        ensure!(bare.purge("facts")? == 0, "the counts differ");
         let mut bare_published = 0f64;
         for in_flight in [1000, 4000] {
-            bare_published =
-                bare_published.max(bare.publish("documents.new.x", &documents, in_flight)?);
+            bare_published = bare_published.max(bare.publish(FACT, &facts, in_flight)?);
             bare.purge("facts")?;
         }
-        let few = self.arguments.workload("pika", documents[..PIKA_MESSAGES].iter().cloned())?;
-        let pika = python("confirm_each")
-            .args([self.broker, "documents.new.x"])
-            .stdin(File::open(few)?)
-            .output()?;
+        let few = self.arguments.workload("facts", facts[..PIKA_MESSAGES].iter().cloned())?;
+        let pika =
+            python("confirm_each").args([self.broker, FACT]).stdin(File::open(few)?).output()?;
         bare.purge("facts")?;
         drop(node);
 

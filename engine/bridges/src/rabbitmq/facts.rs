@@ -4,6 +4,7 @@ use sha2::{Digest, Sha256};
 use starplane_codec::json;
 use starplane_store::{Address, Error, Kind, Logged, ReadAhead};
 use std::collections::HashMap;
+use std::io::Write;
 
 const KEYS: [&[u8]; 4] = [b"mutation_id", b"event_operation", b"event_sequence", b"event_id"];
 const REMEMBERED_MAX: usize = 1 << 16;
@@ -48,14 +49,14 @@ pub(super) fn fact(
         }
     };
     let event = faster_hex::hex_string(&sha256(&[b"event|", mutation.as_bytes()]));
-    let mut stamps = br#""mutation_id":"#.to_vec();
+    let mut stamps = Vec::with_capacity(256);
+    stamps.extend_from_slice(br#""mutation_id":"#);
     json::push_quoted(&mut stamps, &mutation);
-    stamps.extend(
-        format!(
-            r#","event_operation":"{operation}","event_sequence":{sequence},"event_id":"{event}""#
-        )
-        .bytes(),
-    );
+    write!(
+        stamps,
+        r#","event_operation":"{operation}","event_sequence":{sequence},"event_id":"{event}""#
+    )
+    .expect("a Vec takes any write");
     (json::restamp(document, is_stamp, &stamps), event)
 }
 

@@ -15,7 +15,7 @@ use starplane_store::{Address, Content, Kind, Logged, Quarantined};
 use std::time::Duration;
 
 /// A load is sent once it has this much, or the log has no more.
-const LOAD_MESSAGES: usize = 2000;
+const LOAD_MESSAGES: usize = 1000;
 const LOAD_BYTES: usize = 4 << 20;
 const RETRY_MIN: Duration = Duration::from_millis(500);
 const RETRY_MAX: Duration = Duration::from_secs(10);
@@ -67,7 +67,7 @@ pub(super) async fn follow<'a>(
             Ok(end)
         }
     };
-    let in_flight = if plan.role == Role::Worker { 1 } else { 2 };
+    let in_flight = if plan.role == Role::Worker { 1 } else { 3 };
     let mut confirmed = std::pin::pin!(loads.map_ok(send).try_buffered(in_flight));
     while let Some(end) = confirmed.try_next().await? {
         cursor.raise(end);

@@ -16,13 +16,13 @@ use std::time::{Duration, Instant};
 /// A commit costs as much as a hundred documents. So after a batch of this many, the next is given
 /// some time to grow, unless the prefetch leaves no room for that.
 const BUSY: usize = 8;
-const GATHER: Duration = Duration::from_millis(10);
+const GATHER: Duration = Duration::from_millis(15);
 
 /// How the origin of a delivery starts. Its exchange, a slash and its routing key follow.
 pub(super) const ORIGIN: &str = "rabbitmq:";
 
 pub(super) fn origin(exchange: &str, key: &str) -> Arc<str> {
-    format!("{ORIGIN}{exchange}/{key}").into()
+    [ORIGIN, exchange, "/", key].concat().into()
 }
 
 /// A consumer's standing among a queue's others.

@@ -6,16 +6,17 @@
 
 use super::ipc::{self, Nameless, SocketFile};
 use futures_lite::FutureExt;
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use starplane_runtime::oneshot;
 use std::io;
 use std::os::unix::net;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::Duration;
-use tokio::io::{AsyncWriteExt, BufReader, copy, copy_buf, sink};
+use tokio::io::{AsyncWriteExt, Interest, copy, sink};
 use tokio::net::{UnixListener, UnixStream};
 
-const BUFFER_BYTES: usize = 256 << 10;
+const PIPE_BYTES: usize = 1 << 20;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 /// Its thread, and every connection, ends with it.
@@ -91,11 +92,11 @@ impl Relay {
 }
 
 /// Passes bytes both ways, until libzmq closes its end.
-async fn pass(mut sender: UnixStream, mut own: UnixStream) {
-    let ((from_sender, mut to_sender), (mut from_own, mut to_own)) = (sender.split(), own.split());
+async fn pass(sender: UnixStream, own: UnixStream) {
+    let ((from_sender, mut to_sender), (mut from_own, mut to_own)) =
+        (sender.into_split(), own.into_split());
     let inward = async {
-        let _ =
-            copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from_sender), &mut to_own).await;
+        let _ = pump(from_sender.as_ref(), to_own.as_ref()).await;
         let _ = to_own.shutdown().await;
         std::future::pending().await
     };
@@ -104,4 +105,20 @@ async fn pass(mut sender: UnixStream, mut own: UnixStream) {
         let _ = copy(&mut from_own, &mut sink()).await;
     };
     outward.or(inward).await;
+}
+
+/// Moves all that comes, through a pipe, so that the kernel need not copy it.
+async fn pump(from: &UnixStream, to: &UnixStream) -> io::Result<()> {
+    let ((out, into), flags) = (pipe_with(PipeFlags::CLOEXEC)?, SpliceFlags::NONBLOCK);
+    // A smaller one only costs more calls.
+    let _ = fcntl_setpipe_size(&into, PIPE_BYTES);
+    loop {
+        let take = || Ok(splice(from, None, &into, None, PIPE_BYTES, flags)?);
+        let mut held @ 1.. = from.async_io(Interest::READABLE, take).await? else { return Ok(()) };
+        while held > 0 {
+            held -= to
+                .async_io(Interest::WRITABLE, || Ok(splice(&out, None, to, None, held, flags)?))
+                .await?;
+        }
+    }
 }
