@@ -6,7 +6,7 @@ use indicatif::{HumanCount, ProgressBar};
 use serde::Serialize;
 use starplane_bridges::Progress;
 use starplane_codec::{Category, Refusal};
-use starplane_pipeline::{Answer, Counts, Derivation, Refused, Tally};
+use starplane_pipeline::{Answer, Counts, Derivation, PassedOver, Refused, Tally};
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::time::Instant;
@@ -36,6 +36,8 @@ struct ValidateSummary {
     read: u64,
     valid: u64,
     rejected: u64,
+    #[serde(skip_serializing_if = "PassedOver::is_empty")]
+    passed_over: PassedOver,
 }
 
 #[derive(Serialize)]
@@ -46,6 +48,8 @@ struct IngestSummary {
     derived: u64,
     #[serde(skip_serializing_if = "is_zero")]
     truncated: u64,
+    #[serde(skip_serializing_if = "PassedOver::is_empty")]
+    passed_over: PassedOver,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -60,6 +64,7 @@ pub struct Report {
     broken: io::Result<()>,
     started: Instant,
     counts: Counts,
+    passed_over: PassedOver,
     categories: BTreeMap<Category, u64>,
     unkept: u64,
 }
@@ -73,12 +78,16 @@ impl Report {
             broken: Ok(()),
             started: Instant::now(),
             counts: Counts::default(),
+            passed_over: PassedOver::new(),
             categories: BTreeMap::new(),
             unkept: 0,
         }
     }
 
     pub fn take(&mut self, answer: &Answer) {
+        for (reason, count) in &answer.passed_over {
+            *self.passed_over.entry(reason.clone()).or_default() += count;
+        }
         let shown = self.refused();
         let room = if self.json { usize::MAX } else { SHOWN_MAX.saturating_sub(shown) as usize };
         if !answer.refused.is_empty() && room > 0 && self.broken.is_ok() {
@@ -129,7 +138,12 @@ impl Report {
 
     pub fn finish_validate(self) -> io::Result<Status> {
         let Counts { accepted: valid, rejected, .. } = self.counts;
-        let summary = ValidateSummary { read: self.counts.read(), valid, rejected };
+        let summary = ValidateSummary {
+            read: self.counts.read(),
+            valid,
+            rejected,
+            passed_over: self.passed_over.clone(),
+        };
         self.finish(&summary, &[(valid, "valid"), (rejected, "rejected")])
     }
 
@@ -146,9 +160,12 @@ impl Report {
         ];
         rows.extend((overloaded > 0).then_some((overloaded, "overloaded")));
         rows.push((derived, "derived"));
+        let passed_over = self.passed_over.clone();
         let hint = !self.json && conflict + rejected > unkept;
-        let status =
-            self.finish(&IngestSummary { read: counts.read(), counts, derived, truncated }, &rows);
+        let status = self.finish(
+            &IngestSummary { read: counts.read(), counts, derived, truncated, passed_over },
+            &rows,
+        );
         if hint {
             complain("note", "refused records are kept; `starplane quarantine list` shows them");
         }
@@ -195,7 +212,10 @@ impl Report {
         counts
             .iter()
             .zip(rows)
-            .try_for_each(|(count, (_, name))| writeln!(self.out, "  {count:>width$} {name}"))
+            .try_for_each(|(count, (_, name))| writeln!(self.out, "  {count:>width$} {name}"))?;
+        self.passed_over.iter().try_for_each(|(reason, &count)| {
+            writeln!(self.out, "Passed over {}: {reason}", HumanCount(count))
+        })
     }
 }
 

@@ -28,7 +28,7 @@ struct Memo {
 }
 
 pub struct Site<'a> {
-    catalog: &'a Catalog,
+    pub catalog: &'a Catalog,
     pub directory: PathBuf,
     /// The configuration that was named, and where.
     named: Option<(Config, &'a Path)>,

@@ -8,23 +8,24 @@
 //! ```
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use starplane::Decoder;
+use serde_json::json;
 use starplane::workflow::{Body, Effects, Event, Rejection, Workflow};
+use starplane::{Decoded, Decoder};
 
 /// Reads lines such as `2026-03-14T09:30:00Z ferrybot Next sailing at 10:10`.
 struct Chat;
 
 impl Decoder for Chat {
-    fn decode(&self, line: &str, dataset: &str) -> Result<Vec<Value>, Rejection> {
+    fn decode(&self, line: &str, out: &mut Decoded) -> Result<(), Rejection> {
+        let dataset = out.dataset();
         let [time, user, content] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
             return Err("a line is a time, a user and some text".into());
         };
-        Ok(vec![json!({
+        out.document(&json!({
             "_id": format!("chat:{dataset}:{user}:{time}"), "dataset": dataset, "dtype": "message",
             "schema_version": "0.9.0", "version": 1, "date_added": time, "date_updated": time,
             "sources": [], "evidence": [], "data": { "user": user, "content": content },
-        })])
+        }))
     }
 }
 

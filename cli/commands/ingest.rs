@@ -40,8 +40,7 @@ pub fn validate(plan: &Plan, input: &Input) -> anyhow::Result<Status> {
 }
 
 pub fn ingest(site: &Site, input: &Input, options: &EngineOptions) -> anyhow::Result<Status> {
-    let is_json = input.format.eq_ignore_ascii_case("starintel");
-    let inputs = Inputs::find(&input.paths, if is_json { Framing::Json } else { Framing::Lines })?;
+    let inputs = Inputs::find(&input.paths, site.catalog.framing(&input.format))?;
     let mut report = Report::new(input.json, inputs.total_bytes);
     let (read, derivation) = if let Some(node) = site.node_for(options)? {
         let (upload, progress) = node.ingest(&input.format, input.dataset.as_deref())?;

@@ -23,7 +23,7 @@ pub fn relation(dataset: &str, subject: &str, predicate: &str, object: &str) -> 
 }
 
 /// Hashes the canonical JSON of an identity, whose keys must be sorted.
-fn of_identity(kind: &str, identity: &[(&str, &str)]) -> String {
+pub fn of_identity(kind: &str, identity: &[(&str, &str)]) -> String {
     debug_assert!(identity.is_sorted());
     let mut text = Vec::with_capacity(256);
     text.extend_from_slice(br#"{"identity":{"#);

@@ -3,15 +3,16 @@
 //! They are put together with the same [`Catalog`] that any other program would use.
 
 mod activity;
+mod socmint;
 
 pub use activity::Activity;
 
 use starplane_pipeline::Catalog;
 use starplane_pipeline::transform::HttpUrl;
 
-/// The domains, their workflows and their routes, and the transform `urls`.
+/// The domains, their workflows, formats, transforms and routes.
 pub fn catalog() -> Catalog {
-    Catalog::default()
+    socmint::install(Catalog::default())
         .workflow("activity", Activity)
         .transform(HttpUrl::definition())
         .manifest("domains/built-in.toml", include_str!("../built-in.toml"))

@@ -229,13 +229,14 @@ fn what_a_workflow_makes_of_restricted_state_is_restricted() {
 struct Words;
 
 impl Decoder for Words {
-    fn decode(&self, line: &str, dataset: &str) -> Result<Vec<Value>, Rejection> {
+    fn decode(&self, line: &str, out: &mut starplane::Decoded) -> Result<(), Rejection> {
+        let dataset = out.dataset();
         assert_ne!(line, "crash", "on purpose");
         let document = |word| with(message(word, word), json!({ "dataset": dataset }));
         if line == "[bad" {
             Err("no words".into())
         } else {
-            Ok(line.split(' ').map(document).collect())
+            line.split(' ').try_for_each(|word| out.document(&document(word)))
         }
     }
 }

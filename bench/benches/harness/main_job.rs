@@ -22,14 +22,15 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     arguments.compare("ingest", &research, "2.5× | 4×")?;
     arguments.compare("validate", &posts, "1.5× | 2×")?;
     arguments.compare("validate", &research, "1× | 2×")?;
+    arguments.jetstream(&posts)?;
     arguments.one_document()
 }
 
 impl Arguments {
     pub fn time(&self, program: &Path, job: &str, input: &Path) -> anyhow::Result<Run> {
         let mut command = Command::new(program);
-        command.args([job, "--json"]).arg(input).stderr(Stdio::inherit());
-        if job == "ingest" {
+        command.args(job.split(' ')).arg("--json").arg(input).stderr(Stdio::inherit());
+        if job.starts_with("ingest") {
             command.arg("--data").arg(self.fresh_store()?);
         }
         let (started, output) = (Instant::now(), command.output()?);
@@ -91,6 +92,24 @@ impl Arguments {
             "| `{job}`, {name} | {} | {} | **{:.1}×** | {targets} | {disk} |",
             rate(ours),
             rate(theirs),
+            theirs / ours
+        );
+        Ok(())
+    }
+
+    /// A million raw events, against the peer on a million ready-made posts.
+    fn jetstream(&self, posts: &Path) -> anyhow::Result<()> {
+        let events =
+            self.workload("jetstream", starplane_bench::jetstream(self.seed).take(1_000_000))?;
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for _ in 0..self.rounds {
+            ours.push(self.time(&self.starplane, "ingest --format bluesky", &events)?.seconds);
+            theirs.push(self.time(&self.peer, "ingest", posts)?.seconds);
+        }
+        let (ours, theirs) = (median(ours), median(theirs));
+        let [own, peer] = [ours, theirs].map(|it| format!("{:.0}k/s ({it:.2} s)", 1000.0 / it));
+        println!(
+            "| `ingest`, Jetstream | {own} | {peer}, on posts | **{:.1}×** | 2× | | |",
             theirs / ours
         );
         Ok(())

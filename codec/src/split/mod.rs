@@ -6,8 +6,10 @@
 
 mod array;
 mod boundary;
+mod export;
 mod lines;
 
+pub use export::{ExportSplitter, Layout};
 pub use lines::LineSplitter;
 
 pub(crate) use boundary::{
@@ -51,6 +53,7 @@ impl Chunk {
     pub fn weight(&self) -> usize {
         let excerpt = |part: &Part| match &part.form {
             Form::Refused(refused) => refused.1.as_ref().map_or(0, |it| it.prefix.len()),
+            Form::Item(record) if part.span.is_empty() => record.len(),
             _ => 0,
         };
         let excerpts: usize = self.parts.iter().map(excerpt).sum();
@@ -81,6 +84,9 @@ pub enum Form {
         /// Whether it is known to be sound JSON.
         sound: bool,
     },
+    /// One record of an export, for a decoder. This has the members that stood before its array, or
+    /// with an empty span, the record itself.
+    Item(Arc<str>),
     /// Nothing: the splitter itself refused a record that was too large, or an array's punctuation.
     Refused(Box<(Refusal, Option<Excerpt>)>),
 }

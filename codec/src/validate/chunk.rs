@@ -89,6 +89,10 @@ impl Validator {
                 cursor.next_part();
                 (Span::new(start, bytes.len()), sound)
             }
+            Form::Item(_) => {
+                cursor.next_part();
+                (Span::new(start, bytes.len()), false)
+            }
             Form::Refused(refused) => {
                 cursor.next_part();
                 return checked(Span::default(), refused.1.clone(), Err(refused.0.clone()));

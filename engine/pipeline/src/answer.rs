@@ -1,5 +1,6 @@
 //! What a sender is told.
 
+use crate::PassedOver;
 use serde::{Deserialize, Serialize};
 use starplane_codec::{Category, Refusal};
 use starplane_runtime::Overload;
@@ -75,6 +76,8 @@ pub struct Answer {
     pub unkept: u64,
     /// Why the first that was overloaded was.
     pub overload: Option<Overload>,
+    /// A decoder's records that made no document. They are not among the counts.
+    pub passed_over: PassedOver,
     /// A bit for each of the plan's actors that they went to.
     #[serde(skip)]
     pub actors: u64,
@@ -118,6 +121,9 @@ impl Answer {
         self.refused.extend(next.refused.into_iter().map(moved));
         self.counts += next.counts;
         self.unkept += next.unkept;
+        next.passed_over
+            .into_iter()
+            .for_each(|(why, count)| *self.passed_over.entry(why).or_default() += count);
         self.overload = self.overload.take().or(next.overload);
         self.actors |= next.actors;
     }

@@ -1,8 +1,8 @@
 //! The code that is built into a program, by name. Manifests can name nothing else.
 
-use crate::Decoder;
 use crate::transform::{Adapter, Definition};
 use crate::workflow::{Installed, Workflow};
+use crate::{Decoder, Framing};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -30,6 +30,11 @@ impl Catalog {
     pub fn decoder(mut self, name: &'static str, decoder: impl Decoder) -> Self {
         self.decoders.insert(name, Arc::new(decoder));
         self
+    }
+
+    /// How the records of a format lie in a stream.
+    pub fn framing(&self, format: &str) -> Framing {
+        self.decoders.get(&*format.to_lowercase()).map_or(Framing::Json, |it| it.framing())
     }
 
     /// Adds an adapter, which `.star` files can then name as their handler.

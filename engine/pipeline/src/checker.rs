@@ -82,8 +82,8 @@ impl Checker {
     }
 }
 
-fn check(validator: &mut Validator, Records { chunk, cursor, .. }: &mut Records) -> Answer {
-    let mut answer = Answer::default();
+fn check(validator: &mut Validator, Records { chunk, cursor, passed, .. }: &mut Records) -> Answer {
+    let mut answer = Answer { passed_over: std::mem::take(passed), ..Answer::default() };
     while answer.refused.len() < Answer::REFUSED_MAX
         && let Some(Checked { file, line, verdict, .. }) = validator.check_next(chunk, cursor)
     {

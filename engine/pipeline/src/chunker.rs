@@ -6,7 +6,9 @@
 
 use bytes::Bytes;
 use crossbeam_queue::ArrayQueue;
-use starplane_codec::{Chunk, Limits, LineSplitter, Part, Splitter, Supply};
+use starplane_codec::{
+    Chunk, ExportSplitter, Layout, Limits, LineSplitter, Part, Splitter, Supply,
+};
 use starplane_runtime::lock;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -23,17 +25,22 @@ pub enum Framing {
     Json,
     /// One on each line, for a [`Decoder`](crate::Decoder).
     Lines,
+    /// As the items of some arrays of JSON, for a decoder.
+    Export(Layout),
 }
 
 impl Framing {
     /// The framing of input that has this decoding, or none.
     pub fn of(decoding: Option<&crate::Decoding>) -> Self {
-        if decoding.is_some() { Self::Lines } else { Self::Json }
+        decoding.map_or(Self::Json, |it| it.decoder.framing())
     }
 
     fn splitter(self, limits: Limits) -> AnySplitter {
         match self {
             Self::Json => AnySplitter::Json(Splitter::new(limits.bytes_max)),
+            Self::Export(layout) => {
+                AnySplitter::Export(ExportSplitter::new(layout, limits.bytes_max))
+            }
             Self::Lines => AnySplitter::Lines(LineSplitter::new(limits.bytes_max)),
         }
     }
@@ -56,6 +63,7 @@ impl Framing {
 enum AnySplitter {
     Json(Splitter),
     Lines(LineSplitter),
+    Export(ExportSplitter),
 }
 
 impl AnySplitter {
@@ -69,6 +77,7 @@ impl AnySplitter {
     ) -> usize {
         match self {
             Self::Json(splitter) => splitter.split(bytes, start, supply, file, parts),
+            Self::Export(splitter) => splitter.split(bytes, start, supply, file, parts),
             Self::Lines(splitter) => splitter.split(bytes, start, supply, file, parts),
         }
     }

@@ -2,9 +2,9 @@
 //! its workers may do this for any source.
 
 use crate::admission::Loads;
-use crate::decoder::Records;
+use crate::decoder::{Records, Sense};
 use crate::shard::Shared;
-use crate::{Answer, Refused, Terms};
+use crate::{Answer, PassedOver, Refused, Terms};
 use futures_lite::FutureExt;
 use starplane_codec::{Checked, Chunk, Validator};
 use starplane_runtime::mailbox::{Receiver, Sender};
@@ -33,6 +33,7 @@ pub(crate) struct Taken {
     pub batch: Batch,
     pub loads: Loads,
     pub rejected: Vec<Rejected>,
+    pub passed_over: PassedOver,
     pub permits: Arc<[Permit]>,
     pub rest: Option<Work>,
 }
@@ -89,7 +90,7 @@ fn take_in(
     mut work: Work,
 ) -> Taken {
     let Work { records, terms, permits } = &mut work;
-    let (decoded_bytes, Records { chunk, cursor, .. }) =
+    let (decoded_bytes, Records { chunk, cursor, senses, passed, .. }) =
         (records.refill(plan.limits.bytes_max), &mut *records);
     let (mut batch, mut rejected, mut position) =
         (store.batch(chunk.bytes.clone(), chunk.files.clone()), Vec::new(), 0);
@@ -106,7 +107,15 @@ fn take_in(
                     terms.screen.as_ref().map_or(Ok(()), |screen| screen(&document, route));
                 let mut routing = route.routing(&document);
                 routing.restricted |= terms.restricted;
+                let sense = senses
+                    .binary_search_by_key(&sent.start(), |it| it.0)
+                    .ok()
+                    .map(|at| senses[at].1);
+                routing.yields = sense.is_some();
                 let offer = |()| {
+                    if sense == Some(Sense::Deletion) {
+                        return batch.withdraw(document, origin);
+                    }
                     loads.count(routing.route, document.json.len());
                     batch.document(document, terms.intent, routing, origin);
                 };
@@ -140,6 +149,7 @@ fn take_in(
         loads,
         batch,
         rejected,
+        passed_over: std::mem::take(passed),
         permits: permits.clone(),
         rest: (!records.is_done() && !terms.all_or_none).then_some(work),
     }

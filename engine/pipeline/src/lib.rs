@@ -42,7 +42,7 @@ pub use catalog::Catalog;
 pub use checker::Checker;
 pub use chunker::{Chunker, Framing};
 pub use config::{Config, ConfigError};
-pub use decoder::{Decoder, Decoding};
+pub use decoder::{Decoded, Decoder, Decoding, PassedOver};
 pub use engine::{Engine, EngineError};
 pub use funnel::{Funnel, Offer};
 pub use gateway::Gateway;
@@ -52,3 +52,4 @@ pub use plan::{ActorPlan, DomainPlan, HttpPlan, Overrides, Plan, Purpose, Route}
 pub use reader::{ReadError, Reader};
 pub use shard::{Derivation, DomainHost};
 pub use source::{Answers, Screen, Source, Terms};
+pub use starplane_codec::Layout;

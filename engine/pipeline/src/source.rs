@@ -7,7 +7,7 @@
 use crate::admission::{Admission, Admitted};
 use crate::intake::{Intake, Rejected, Taken, Work};
 use crate::plan::Route;
-use crate::{Answer, Decoding, Gateway, Refused};
+use crate::{Answer, Decoding, Gateway, PassedOver, Refused};
 use starplane_codec::{Category, Chunk, Document, Refusal, quote};
 use starplane_runtime::mailbox::{self, Receiver, Sender};
 use starplane_runtime::{Budget, Overload, Permit, Stopped, lock, oneshot};
@@ -73,6 +73,7 @@ pub struct Source {
 struct Submitted {
     ticket: Ticket,
     rejected: Vec<Rejected>,
+    passed_over: PassedOver,
     overload: Option<Overload>,
     admitted: Admitted,
     is_itemized: bool,
@@ -152,10 +153,19 @@ impl Gateway {
         mut taken: Taken,
     ) -> Result<Submitted, Stopped> {
         let (admitted, overload) = admission.admit(self, terms, &mut taken).await;
-        let Taken { batch, rejected, permits, .. } = taken;
+        let Taken { batch, rejected, passed_over, permits, .. } = taken;
         let ticket = self.shared.store.submit(batch).await?;
         let (is_itemized, is_partial, _permits) = (terms.itemized, false, permits);
-        Ok(Submitted { ticket, rejected, overload, admitted, is_itemized, is_partial, _permits })
+        Ok(Submitted {
+            ticket,
+            rejected,
+            passed_over,
+            overload,
+            admitted,
+            is_itemized,
+            is_partial,
+            _permits,
+        })
     }
 }
 
@@ -198,7 +208,14 @@ impl Submitted {
         let Receipt { batch, outcomes, unkept } = self.ticket.await?;
         let (overload, actors) = (self.overload, self.admitted.actors());
         let (is_partial, mut current) = (self.is_partial, 0);
-        let mut answer = Answer { unkept, overload, actors, is_partial, ..Answer::default() };
+        let mut answer = Answer {
+            unkept,
+            passed_over: self.passed_over,
+            overload,
+            actors,
+            is_partial,
+            ..Answer::default()
+        };
         let mut enter = |answer: &mut Answer, file| {
             if self.is_itemized && file != current {
                 answer.close_file(std::mem::replace(&mut current, file));

@@ -63,6 +63,8 @@ pub struct Routing {
     pub keep_fields: bool,
     /// A note for that reader, which is kept with them.
     pub hint: bool,
+    /// Whether it is a duplicate where it would be a conflict.
+    pub yields: bool,
 }
 
 /// What a document's key shard most needs of it. It is worked out while the document is in the
@@ -91,6 +93,8 @@ pub(crate) struct Offer {
     pub origin: Origin,
     /// A position in `briefs` and `found`.
     pub parsed: Option<u32>,
+    /// Whether it gives way to other content at its version or, as a deletion, to a higher one.
+    pub yields: bool,
 }
 
 /// Records that are committed together, or not at all.
@@ -262,13 +266,24 @@ impl BatchBuilder<'_> {
             Some(start) => Span::new(start, start + document.json.len()),
             None => self.make(|made| made.extend_from_slice(document.json)),
         };
-        self.push(self.identity.name(&id), Offer { label, body, origin, parsed });
+        self.push(
+            self.identity.name(&id),
+            Offer { label, body, origin, parsed, yields: routing.yields },
+        );
     }
 
     /// Deletes the document with this ID, up to its stored version or `version`, whichever is
     /// higher.
     pub fn delete(&mut self, id: &str, version: u64) {
         self.tombstone(id, version.to_string().as_bytes(), 0, Manner::Plain);
+    }
+
+    /// Deletes the document with this one's ID, as its source has, unless that has a higher version.
+    pub fn withdraw(&mut self, document: Document, origin: Origin) {
+        let version = document.span(Selector::VERSION).of(document.json);
+        self.tombstone(&document.id(), version, 0, Manner::Plain);
+        let offer = self.batch.offers.last_mut().expect("it has just been made");
+        (offer.origin, offer.yields) = (origin, true);
     }
 
     /// Deletes a document that was offered with [`Intent::Import`], as its database has.
@@ -293,7 +308,7 @@ impl BatchBuilder<'_> {
         };
         let body = self
             .make(|made| label.fields = write_tombstone(made, [&token, version, &[], &[], &[]]));
-        let offer = Offer { label, body, origin: Origin::default(), parsed: None };
+        let offer = Offer { label, body, origin: Origin::default(), parsed: None, yields: false };
         self.push(self.identity.name(id.as_bytes()), offer);
     }
 
@@ -303,7 +318,7 @@ impl BatchBuilder<'_> {
         let note = Quarantined::new(file, origin.line, self.clock.unix_ms(), refusal, content);
         let ((name, label), body) =
             (note.label(self.identity), self.make(|made| note.append_to(made)));
-        self.push(name, Offer { label, body, origin, parsed: None });
+        self.push(name, Offer { label, body, origin, parsed: None, yields: false });
     }
 
     /// Takes a record out of quarantine.
@@ -313,7 +328,10 @@ impl BatchBuilder<'_> {
             Label::bare(Kind::Released, quarantined.label.digest),
             self.make(|made| freed.append_to(made)),
         );
-        self.push(quarantined.name, Offer { label, body, origin: Origin::default(), parsed: None });
+        self.push(
+            quarantined.name,
+            Offer { label, body, origin: Origin::default(), parsed: None, yields: false },
+        );
     }
 
     /// The finished batch.

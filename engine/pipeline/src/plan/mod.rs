@@ -305,6 +305,7 @@ impl Route {
             restricted: self.restricted || document.is_marked_restricted(),
             keep_fields,
             hint,
+            yields: false,
         }
     }
 }

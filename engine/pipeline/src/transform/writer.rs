@@ -79,7 +79,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes any value.
-    pub fn value(&mut self, value: &serde_json::Value) -> &mut Self {
+    pub fn value(&mut self, value: &impl serde::Serialize) -> &mut Self {
         serde_json::to_writer(&mut self.drafts.buffer, value).expect("a Vec takes any write");
         self
     }

@@ -190,7 +190,13 @@ impl Frame {
             let (ordinal, replaces) = (placements.len() as u32, Address::new(replaces));
             placements.push(Placement { ordinal, name, address, replaces, substitute: None });
             batch.names.push(name);
-            batch.offers.push(Offer { label, body, origin: Origin::default(), parsed: None });
+            batch.offers.push(Offer {
+                label,
+                body,
+                origin: Origin::default(),
+                parsed: None,
+                yields: false,
+            });
             at = body.end();
         }
         if !is_blank(padding) {

@@ -139,6 +139,13 @@ impl Shard {
                 judge(&offered, &stored, was_replaced, &mut |it| self.meaning(it)),
                 Some(position),
             );
+            let is_late =
+                offered.label.kind == Kind::Tombstone && offered.version() < stored.version();
+            if flight.batch.offers[ordinal].yields
+                && (is_late || decision.0.outcome == Outcome::Conflict)
+            {
+                decision.0 = Ruling::DUPLICATE;
+            }
             substitute =
                 (offered.label.kind == Kind::Tombstone).then(|| stored.tombstone(&offered));
         }
