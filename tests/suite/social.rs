@@ -191,7 +191,8 @@ fn every_public_sample_is_read_with_nothing_unexplained() {
         ("bluesky/jetstream-v1.jsonl", 17, 4),
         ("discord/api-messages.ndjson", 1, 0),
         ("discord/chatexporter-group.json", 6, 0),
-        ("discord/chatexporter-server.json", 5, 0),
+        // Two of its five have one ID.
+        ("discord/chatexporter-server.json", 4, 0),
         ("mastodon/statuses.ndjson", 30, 0),
         ("telegram/export-2020-01.json", 42, 8),
         ("telegram/export-2021-05.json", 1, 2),

@@ -21,7 +21,8 @@ fn links(text: &str) -> Vec<(String, String)> {
     let mut validator = PLAN.validator(Limits::default());
     let document = validator.check(source.as_bytes()).unwrap();
     let allowance = &mut Aggregate::default().begin();
-    assert!(!PLAN.route(&document).transforms[0].run(document, allowance, &mut drafts).failed);
+    let urls = PLAN.route(&document).transforms.iter().find(|it| it.name() == "urls").unwrap();
+    assert!(!urls.run(document, allowance, &mut drafts).failed);
     let documents: Vec<Value> =
         drafts.iter().map(|draft| serde_json::from_slice(draft.json).unwrap()).collect();
     let link = |[url, relation]: &[Value; 2]| {

@@ -116,13 +116,19 @@ impl Step<'_> {
         Ok(())
     }
 
-    fn transforms<'r>(&self, route: &'r Route) -> impl Iterator<Item = &'r Binding> {
-        route.transforms.iter().filter(|it| self.scene.only.is_none_or(|only| only == it.name()))
+    /// Those of a route's transforms that could make something of a document.
+    fn transforms<'r>(
+        &self,
+        route: &'r Route,
+        source: Document,
+    ) -> impl Iterator<Item = &'r Binding> {
+        let is_chosen = |it: &Binding| self.scene.only.is_none_or(|only| only == it.name());
+        route.transforms.iter().filter(move |it| is_chosen(it) && it.applies_to(&source))
     }
 
     pub fn run_transforms(&self, route: &Route, source: Document, output: &mut Output) {
         let mut allowance = self.scene.setting.plan.aggregate.begin();
-        for binding in self.transforms(route) {
+        for binding in self.transforms(route, source) {
             match binding.run(source, &mut allowance, &mut output.drafts) {
                 Report { failed: true, .. } => {
                     self.fail(output, binding.name(), source, "crashed on it")
@@ -155,7 +161,7 @@ impl Step<'_> {
     pub fn retract(&self, document: Document, first: usize, output: &mut Output) {
         let (plan, last) = (self.scene.setting.plan, output.drafts.len());
         let mut allowance = plan.aggregate.begin();
-        for binding in self.transforms(plan.route(&document)) {
+        for binding in self.transforms(plan.route(&document), document) {
             // One that crashes did so the first time too, and made nothing.
             if binding.run(document, &mut allowance, &mut output.drafts).limit
                 == Some(Limit::Deadline)
