@@ -2,6 +2,7 @@
 
 use clap::{Args, Parser, Subcommand, value_parser};
 use starplane_codec::{Category, Limits};
+use starplane_pipeline::Reading;
 use starplane_pipeline::Scope;
 use std::net::SocketAddr;
 use std::num::NonZero;
@@ -255,15 +256,48 @@ pub struct Input {
     /// is standard input
     #[arg(value_name = "FILE", required = true)]
     pub paths: Vec<PathBuf>,
-    /// What the files hold
+    /// What the files hold: starintel; beast, avr, sbs or ais; bluesky, mastodon, telegram or discord
     #[arg(long, default_value = "starintel")]
     pub format: String,
-    /// The dataset of the documents that another format becomes [default: the format's name]
+    /// The dataset of the documents that another format becomes [default: the format's name, or
+    /// `adsb` for aircraft]
     #[arg(long)]
     pub dataset: Option<String>,
+    /// The receiver that made a radio capture [default: unnamed]
+    #[arg(long, value_name = "NAME", help_heading = RADIO)]
+    pub sensor: Option<String>,
+    /// When a capture without a clock begins: a time with its zone, or Unix seconds
+    #[arg(long, value_name = "TIME", help_heading = RADIO)]
+    pub start: Option<String>,
+    /// Where the receiver stands
+    #[arg(long, value_name = "LAT,LON", allow_hyphen_values = true, help_heading = RADIO)]
+    pub position: Option<String>,
+    /// The time between a craft's observations [default: 10000, or 60000 for vessels]
+    #[arg(long, value_name = "MS", help_heading = RADIO)]
+    pub interval_ms: Option<u64>,
+    /// The silence that ends a craft's session [default: 300000, or 1800000 for vessels]
+    #[arg(long, value_name = "MS", help_heading = RADIO)]
+    pub session_gap_ms: Option<u64>,
     /// Print each refused record, and then the summary, as JSON lines
     #[arg(long)]
     pub json: bool,
+}
+
+const RADIO: &str = "Radio captures";
+
+impl Input {
+    pub fn reading(&self) -> Reading {
+        Reading {
+            format: Some(self.format.clone()),
+            dataset: self.dataset.clone(),
+            sensor: self.sensor.clone(),
+            start: self.start.clone(),
+            position: self.position.clone(),
+            interval_ms: self.interval_ms,
+            session_gap_ms: self.session_gap_ms,
+            silence_ms: None,
+        }
+    }
 }
 
 #[derive(Args)]

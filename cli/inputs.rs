@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use starplane_codec::{Chunk, Limits};
-use starplane_pipeline::{Framing, ReadError, Reader};
+use starplane_pipeline::{Catalog, Decoding, Framing, ReadError, Reader};
 use starplane_runtime::Stopped;
 use std::fs::File;
 use std::io;
@@ -23,15 +23,21 @@ const ARCHIVES: [&str; 7] = [".tar", ".tgz", ".zip", ".7z", ".xz", ".bz2", ".lz4
 /// Files that are known to exist, in the order that they will be read.
 pub struct Inputs {
     paths: Vec<PathBuf>,
-    framing: Framing,
+    catalog: Catalog,
+    pub decoding: Option<Decoding>,
     /// Their size, unless one is a pipe.
     pub total_bytes: Option<u64>,
 }
 
 impl Inputs {
     /// Looks at every argument before anything is read, so that a mistyped name costs nothing.
-    pub fn find(arguments: &[PathBuf], framing: Framing) -> anyhow::Result<Self> {
-        let mut inputs = Self { paths: Vec::new(), framing, total_bytes: Some(0) };
+    pub fn find(
+        arguments: &[PathBuf],
+        catalog: &Catalog,
+        decoding: Option<Decoding>,
+    ) -> anyhow::Result<Self> {
+        let mut inputs =
+            Self { paths: Vec::new(), catalog: catalog.clone(), decoding, total_bytes: Some(0) };
         for path in arguments {
             if path.as_os_str() != STANDARD_INPUT && path.is_dir() {
                 inputs.add_folder(path)?;
@@ -40,6 +46,10 @@ impl Inputs {
             }
         }
         Ok(inputs)
+    }
+
+    fn framing(&self) -> Framing {
+        Framing::of(self.decoding.as_ref())
     }
 
     fn add(&mut self, path: &Path) -> anyhow::Result<()> {
@@ -70,7 +80,9 @@ impl Inputs {
             let name = entry.file_name().to_string_lossy().to_lowercase();
             let name = without_compression(&name);
             let is_json = EXTENSIONS.iter().any(|suffix| name.ends_with(suffix));
-            if (is_json || self.framing == Framing::Lines) && !entry.path().is_dir() {
+            if (is_json || matches!(self.framing(), Framing::Lines | Framing::Bytes))
+                && !entry.path().is_dir()
+            {
                 self.add(entry.path())?;
             } else if !entry.file_type().is_dir() {
                 skipped.push(entry.into_path());
@@ -100,7 +112,7 @@ impl Inputs {
         bar: &ProgressBar,
         sink: impl FnMut(Chunk) -> Result<(), Stopped>,
     ) -> Status {
-        let (mut reader, mut status) = (Reader::new(limits, self.framing, sink), Status::Done);
+        let (mut reader, mut status) = (Reader::new(limits, self.framing(), sink), Status::Done);
         for path in &self.paths {
             // Even opening a pipe may wait, so what has been read goes ahead.
             if !path.is_file() && reader.flush().is_err() {
@@ -111,11 +123,25 @@ impl Inputs {
                 let is_file = file.metadata()?.is_file();
                 // A larger pipe lets its writer run ahead, and anything else refuses this.
                 let _ = rustix::pipe::fcntl_setpipe_size(&file, 1 << 20);
-                reader.read(&name, bar.wrap_read(&file), || is_file || has_input(&file))
+                let other_format =
+                    |start: &[u8]| self.catalog.other_format(self.decoding.as_ref(), start);
+                reader.read(
+                    &name,
+                    bar.wrap_read(&file),
+                    || is_file || has_input(&file),
+                    other_format,
+                )
             });
             match result {
                 Ok(()) => {}
                 Err(ReadError::Stopped(_)) => return Status::Failed,
+                Err(ReadError::OtherFormat(format)) => {
+                    let problem = format!(
+                        "{name} is in another format, and was not read; use --format {format}"
+                    );
+                    bar.suspend(|| complain("error", problem));
+                    status = Status::Failed;
+                }
                 Err(ReadError::Input(error)) => {
                     let advice =
                         "the records before that point were handled; mend the file and run again";

@@ -38,8 +38,9 @@ pub use node::{Node, NodeError, link};
 pub use starplane_bridges::zeromq;
 pub use starplane_codec::Document;
 pub use starplane_pipeline::{
-    Answer, Catalog, Config, ConfigError, Decoded, Decoder, Framing, Gateway, Layout, Overrides,
-    Plan, Purpose, domain, transform, transport, workflow,
+    Answer, Catalog, Config, ConfigError, Decoded, Decoder, Format, Framing, Gateway, Layout,
+    Listener, Overrides, Plan, Purpose, Readout, StreamDecoder, Timing, Tuning, domain, transform,
+    transport, workflow,
 };
 
 use arguments::Arguments;

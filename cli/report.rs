@@ -6,7 +6,7 @@ use indicatif::{HumanCount, ProgressBar};
 use serde::Serialize;
 use starplane_bridges::Progress;
 use starplane_codec::{Category, Refusal};
-use starplane_pipeline::{Answer, Counts, Derivation, PassedOver, Refused, Tally};
+use starplane_pipeline::{Answer, Counts, Derivation, Readout, Refused, Summary, Tally};
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::time::Instant;
@@ -36,20 +36,19 @@ struct ValidateSummary {
     read: u64,
     valid: u64,
     rejected: u64,
-    #[serde(skip_serializing_if = "PassedOver::is_empty")]
-    passed_over: PassedOver,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    passed_over: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    noise: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize)]
 struct IngestSummary {
-    read: u64,
     #[serde(flatten)]
-    counts: Counts,
+    summary: Summary,
     derived: u64,
     #[serde(skip_serializing_if = "is_zero")]
     truncated: u64,
-    #[serde(skip_serializing_if = "PassedOver::is_empty")]
-    passed_over: PassedOver,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -64,7 +63,7 @@ pub struct Report {
     broken: io::Result<()>,
     started: Instant,
     counts: Counts,
-    passed_over: PassedOver,
+    readout: Readout,
     categories: BTreeMap<Category, u64>,
     unkept: u64,
 }
@@ -78,16 +77,14 @@ impl Report {
             broken: Ok(()),
             started: Instant::now(),
             counts: Counts::default(),
-            passed_over: PassedOver::new(),
+            readout: Readout::default(),
             categories: BTreeMap::new(),
             unkept: 0,
         }
     }
 
     pub fn take(&mut self, answer: &Answer) {
-        for (reason, count) in &answer.passed_over {
-            *self.passed_over.entry(reason.clone()).or_default() += count;
-        }
+        self.readout += answer.readout.clone();
         let shown = self.refused();
         let room = if self.json { usize::MAX } else { SHOWN_MAX.saturating_sub(shown) as usize };
         if !answer.refused.is_empty() && room > 0 && self.broken.is_ok() {
@@ -102,7 +99,7 @@ impl Report {
         self.counts += answer.counts;
         self.unkept += answer.unkept;
         if !self.bar.is_hidden() {
-            self.bar.set_message(format!("({})", counted(self.counts.read(), "record")));
+            self.bar.set_message(format!("({})", counted(self.summary().read, "record")));
         }
     }
 
@@ -120,7 +117,7 @@ impl Report {
     }
 
     fn so_far(&self) -> String {
-        let answered = counted(self.counts.read(), "record");
+        let answered = counted(self.summary().read, "record");
         format!("it had answered {answered}, and running the command again stores nothing twice")
     }
 
@@ -132,24 +129,25 @@ impl Report {
         self.out.flush()
     }
 
+    fn summary(&self) -> Summary {
+        Summary::of(self.counts, self.readout.clone())
+    }
+
     fn refused(&self) -> u64 {
         self.counts.refused()
     }
 
     pub fn finish_validate(self) -> io::Result<Status> {
-        let Counts { accepted: valid, rejected, .. } = self.counts;
-        let summary = ValidateSummary {
-            read: self.counts.read(),
-            valid,
-            rejected,
-            passed_over: self.passed_over.clone(),
-        };
+        let Summary { read, counts: Counts { accepted: valid, rejected, .. }, passed_over, noise } =
+            self.summary();
+        let summary = ValidateSummary { read, valid, rejected, passed_over, noise };
         self.finish(&summary, &[(valid, "valid"), (rejected, "rejected")])
     }
 
     pub fn finish_ingest(self, derivation: Derivation) -> io::Result<Status> {
-        let (counts, unkept) = (self.counts, self.unkept);
-        let Counts { accepted, updated, duplicate, conflict, rejected, overloaded } = counts;
+        let (summary, unkept) = (self.summary(), self.unkept);
+        let Counts { accepted, updated, duplicate, conflict, rejected, overloaded } =
+            summary.counts;
         let Derivation { derived, truncated, .. } = derivation;
         let mut rows = vec![
             (accepted, "accepted"),
@@ -160,12 +158,8 @@ impl Report {
         ];
         rows.extend((overloaded > 0).then_some((overloaded, "overloaded")));
         rows.push((derived, "derived"));
-        let passed_over = self.passed_over.clone();
         let hint = !self.json && conflict + rejected > unkept;
-        let status = self.finish(
-            &IngestSummary { read: counts.read(), counts, derived, truncated, passed_over },
-            &rows,
-        );
+        let status = self.finish(&IngestSummary { summary, derived, truncated }, &rows);
         if hint {
             complain("note", "refused records are kept; `starplane quarantine list` shows them");
         }
@@ -205,7 +199,7 @@ impl Report {
             )?;
         }
         let (read, seconds) =
-            (counted(self.counts.read(), "record"), self.started.elapsed().as_secs_f64());
+            (counted(self.summary().read, "record"), self.started.elapsed().as_secs_f64());
         writeln!(self.out, "Read {read} in {seconds:.2} s")?;
         let counts: Vec<_> = rows.iter().map(|&(count, _)| HumanCount(count).to_string()).collect();
         let width = counts.iter().map(String::len).max().unwrap_or(0);
@@ -213,9 +207,14 @@ impl Report {
             .iter()
             .zip(rows)
             .try_for_each(|(count, (_, name))| writeln!(self.out, "  {count:>width$} {name}"))?;
-        self.passed_over.iter().try_for_each(|(reason, &count)| {
-            writeln!(self.out, "Passed over {}: {reason}", HumanCount(count))
-        })
+        for (what, reasons) in
+            [("Passed over", &self.readout.passed_over), ("Noise", &self.readout.noise)]
+        {
+            for (reason, &count) in reasons {
+                writeln!(self.out, "{what}: {reason} ({})", HumanCount(count))?;
+            }
+        }
+        Ok(())
     }
 }
 

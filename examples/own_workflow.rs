@@ -10,10 +10,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use starplane::workflow::{Body, Effects, Event, Rejection, Workflow};
-use starplane::{Decoded, Decoder};
+use starplane::{Decoded, Decoder, Format};
 
 /// Reads lines such as `2026-03-14T09:30:00Z ferrybot Next sailing at 10:10`.
 struct Chat;
+
+impl Format for Chat {}
 
 impl Decoder for Chat {
     fn decode(&self, line: &str, out: &mut Decoded) -> Result<(), Rejection> {

@@ -8,24 +8,29 @@ const ACCOUNTS: u64 = 200_000;
 /// An endless stream: 68% likes, 12% posts, 10% reposts, 7% follows and 3% deletions. Of the posts,
 /// a quarter have a link, a fifth a picture, and two fifths are replies.
 pub fn jetstream(seed: u64) -> impl Iterator<Item = String> {
+    jetstream_of(seed, ACCOUNTS)
+}
+
+/// Like [`jetstream`], from this many accounts.
+pub fn jetstream_of(seed: u64, accounts: u64) -> impl Iterator<Item = String> {
     let mut rng = Rng::with_seed(seed);
-    (1_773_480_600_000_000u64..).step_by(500).map(move |time_us| event(&mut rng, time_us))
+    (1_773_480_600_000_000u64..).step_by(500).map(move |time_us| event(&mut rng, accounts, time_us))
 }
 
 fn letters(rng: &mut Rng, count: usize) -> String {
     (0..count).map(|_| rng.lowercase()).collect()
 }
 
-fn did(rng: &mut Rng) -> String {
-    format!("did:plc:{}", letters(&mut Rng::with_seed(rng.u64(..ACCOUNTS)), 24))
+fn did(rng: &mut Rng, accounts: u64) -> String {
+    format!("did:plc:{}", letters(&mut Rng::with_seed(rng.u64(..accounts)), 24))
 }
 
-fn reference(rng: &mut Rng) -> String {
-    let (cid, did, key) = (letters(rng, 59), did(rng), letters(rng, 13));
+fn reference(rng: &mut Rng, accounts: u64) -> String {
+    let (cid, did, key) = (letters(rng, 59), did(rng, accounts), letters(rng, 13));
     format!(r#"{{"cid":"{cid}","uri":"at://{did}/app.bsky.feed.post/{key}"}}"#)
 }
 
-fn post(rng: &mut Rng) -> String {
+fn post(rng: &mut Rng, accounts: u64) -> String {
     let (mut text, mut more) = (phrase(rng, 3..=30), String::new());
     if rng.u8(..4) == 0 {
         let (start, url) = (text.len() + 1, link(rng));
@@ -42,20 +47,25 @@ fn post(rng: &mut Rng) -> String {
         );
     }
     if rng.u8(..5) < 2 {
-        more += &format!(r#","reply":{{"parent":{},"root":{}}}"#, reference(rng), reference(rng));
+        more += &format!(
+            r#","reply":{{"parent":{},"root":{}}}"#,
+            reference(rng, accounts),
+            reference(rng, accounts)
+        );
     }
     format!(r#""langs":["en"],"text":"{text}"{more}"#)
 }
 
-fn event(rng: &mut Rng, time_us: u64) -> String {
+fn event(rng: &mut Rng, accounts: u64, time_us: u64) -> String {
     let (collection, members) = match rng.u8(..100) {
-        0..68 => ("feed.like", Some(format!(r#""subject":{}"#, reference(rng)))),
-        68..80 => ("feed.post", Some(post(rng))),
-        80..90 => ("feed.repost", Some(format!(r#""subject":{}"#, reference(rng)))),
-        90..97 => ("graph.follow", Some(format!(r#""subject":"{}""#, did(rng)))),
+        0..68 => ("feed.like", Some(format!(r#""subject":{}"#, reference(rng, accounts)))),
+        68..80 => ("feed.post", Some(post(rng, accounts))),
+        80..90 => ("feed.repost", Some(format!(r#""subject":{}"#, reference(rng, accounts)))),
+        90..97 => ("graph.follow", Some(format!(r#""subject":"{}""#, did(rng, accounts)))),
         _ => ("graph.follow", None),
     };
-    let (did, rev, key, cid) = (did(rng), letters(rng, 13), letters(rng, 13), letters(rng, 59));
+    let (did, rev, key, cid) =
+        (did(rng, accounts), letters(rng, 13), letters(rng, 13), letters(rng, 59));
     let operation = if members.is_some() { "create" } else { "delete" };
     let record = members.map(|members| {
         format!(r#","record":{{"$type":"app.bsky.{collection}","createdAt":"2026-03-14T09:30:00.123Z",{members}}},"cid":"{cid}""#)

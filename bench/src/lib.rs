@@ -4,12 +4,18 @@
 //! The generators are frozen: published figures rest on them, so a new kind of input is a new
 //! generator.
 
+mod air;
 mod jetstream;
 mod posts;
 mod research;
+mod sea;
+mod telegram;
 mod value;
 mod words;
 
-pub use jetstream::jetstream;
+pub use air::{Aircraft, Broadcast, air};
+pub use jetstream::{jetstream, jetstream_of};
 pub use posts::posts;
 pub use research::research;
+pub use sea::{Sentence, sea};
+pub use telegram::telegram;

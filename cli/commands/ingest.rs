@@ -12,24 +12,29 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use starplane_bridges::Upload;
 use starplane_codec::{Chunk, Limits};
-use starplane_pipeline::{Checker, Decoding, Framing, Plan, Source, Terms};
+use starplane_pipeline::{Catalog, Checker, Plan, Reading, Source, Terms, Timing};
 use starplane_runtime::{Stopped, confine};
 use std::sync::mpsc;
 use std::thread;
 
-fn decoding(plan: &Plan, input: &Input) -> anyhow::Result<Option<Decoding>> {
-    plan.decoding(&input.format, input.dataset.as_deref()).map_err(|problem| anyhow!(problem))
+fn inputs(catalog: &Catalog, input: &Input, reading: &Reading) -> anyhow::Result<Inputs> {
+    let decoding =
+        catalog.decoding(reading, Timing::Capture).map_err(|problem| anyhow!(problem))?;
+    Inputs::find(&input.paths, catalog, decoding)
 }
 
 pub fn validate(plan: &Plan, input: &Input) -> anyhow::Result<Status> {
-    let decoding = decoding(plan, input)?;
-    let inputs = Inputs::find(&input.paths, Framing::of(decoding.as_ref()))?;
-    let checker = Checker::start(plan, decoding)?;
+    // Nothing is stored, so any start will do.
+    let timeless = Reading { start: input.start.clone().or(Some("0".into())), ..input.reading() };
+    let is_stream = plan.catalog().decoding(&timeless, Timing::Capture).is_ok();
+    let inputs =
+        inputs(plan.catalog(), input, &if is_stream { timeless } else { input.reading() })?;
+    let checker = Checker::start(plan, inputs.decoding.clone())?;
     let mut report = Report::new(input.json, inputs.total_bytes);
     let bar = report.bar.clone();
     let read = thread::scope(|scope| {
         let reader = scope.spawn(|| {
-            let status = inputs.feed(plan.limits, &bar, |chunk| block_on(checker.send(chunk)));
+            let status = inputs.feed(plan.limits, &bar, |chunk| checker.send(chunk));
             checker.close();
             status
         });
@@ -40,10 +45,10 @@ pub fn validate(plan: &Plan, input: &Input) -> anyhow::Result<Status> {
 }
 
 pub fn ingest(site: &Site, input: &Input, options: &EngineOptions) -> anyhow::Result<Status> {
-    let inputs = Inputs::find(&input.paths, site.catalog.framing(&input.format))?;
+    let inputs = inputs(site.catalog, input, &input.reading())?;
     let mut report = Report::new(input.json, inputs.total_bytes);
     let (read, derivation) = if let Some(node) = site.node_for(options)? {
-        let (upload, progress) = node.ingest(&input.format, input.dataset.as_deref())?;
+        let (upload, progress) = node.ingest(&input.reading())?;
         let limits = Limits { bytes_max: node.hello.document_bytes_max, ..Limits::default() };
         (
             start_reading(inputs, limits, &report, Sink::Node(upload))?,
@@ -52,7 +57,7 @@ pub fn ingest(site: &Site, input: &Input, options: &EngineOptions) -> anyhow::Re
     } else {
         let plan = site.plan(options.overrides())?;
         let (terms, limits) = (
-            Terms { decoding: decoding(&plan, input)?, waits: true, ..Terms::default() },
+            Terms { decoding: inputs.decoding.clone(), waits: true, ..Terms::default() },
             plan.limits,
         );
         confine(&plan.cores.pins(&plan.cores.bridges))?;

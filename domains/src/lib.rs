@@ -3,6 +3,7 @@
 //! They are put together with the same [`Catalog`] that any other program would use.
 
 mod activity;
+pub mod sigint;
 mod socmint;
 
 pub use activity::Activity;
@@ -12,7 +13,7 @@ use starplane_pipeline::transform::HttpUrl;
 
 /// The domains, their workflows, formats, transforms and routes.
 pub fn catalog() -> Catalog {
-    socmint::install(Catalog::default())
+    sigint::install(socmint::install(Catalog::default()))
         .workflow("activity", Activity)
         .transform(HttpUrl::definition())
         .manifest("domains/built-in.toml", include_str!("../built-in.toml"))

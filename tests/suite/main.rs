@@ -11,6 +11,7 @@ mod mutation;
 mod operating;
 mod plans;
 mod resources;
+mod signals;
 mod social;
 mod support;
 mod transforms;

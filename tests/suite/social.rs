@@ -13,7 +13,7 @@ impl Folder {
         let command = format!("ingest --json --format {format} in");
         let (first, stored) = (self.run(&command), self.run("export").out);
         let second = self.run(&command).counts();
-        assert_eq!((first.status, &second["read"]), (0, &second["duplicate"]), "{first:?}");
+        assert_eq!((first.status, &second["accepted"], &second["updated"]), (0, &Value::Null, &Value::Null), "{first:?}");
         assert_eq!(self.run("export").out, stored);
         first.counts()
     }
@@ -53,7 +53,10 @@ fn jetstream_becomes_posts_users_media_and_relations() {
             "{relation}"
         );
     }
-    assert!(folder.run("state socmint did:web:tug.example").out.contains(r#""deletions":1"#));
+    let states = json_lines(&folder.run("state socmint did:web:tug.example").out);
+    let mut deeds = states.iter().find(|it| it["workflow"] == "interactions").unwrap().clone();
+    deeds["state"].as_object_mut().unwrap().retain(|_, count| *count != 0);
+    assert_eq!(deeds, json!({}));
 }
 
 #[test]
@@ -180,7 +183,7 @@ fn every_format_comes_through_a_node_too() {
     for (format, text) in [("bluesky", JETSTREAM.into()), ("telegram", export.to_string())] {
         assert_eq!(through.decode(format, &text), folder.decode(format, &text));
         let counts = node.http.ask(&format!("POST /api/v1/ingest?format={format}"), text).json();
-        assert!(counts["read"] != 0 && counts["read"] == counts["duplicate"], "{counts}");
+        assert!(counts["duplicate"] != 0 && counts["accepted"] == 0, "{counts}");
     }
 }
 

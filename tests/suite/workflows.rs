@@ -228,6 +228,8 @@ fn what_a_workflow_makes_of_restricted_state_is_restricted() {
 /// Each word of a line is a message.
 struct Words;
 
+impl starplane::Format for Words {}
+
 impl Decoder for Words {
     fn decode(&self, line: &str, out: &mut starplane::Decoded) -> Result<(), Rejection> {
         let dataset = out.dataset();

@@ -1,12 +1,14 @@
 //! The benchmarks behind `docs/performance.md`. `bench/run` builds what they need, and starts this.
 
 mod client;
+mod feeds;
 mod isolation;
 mod main_job;
 mod messages;
 mod node;
 mod scratch;
 mod serving;
+mod signals;
 mod stack;
 mod streams;
 mod transports;
@@ -28,6 +30,9 @@ struct Arguments {
     /// The peer's binary, which needs PEER_SCHEMA set
     #[arg(long)]
     peer: PathBuf,
+    /// The outside data, for its samples
+    #[arg(long)]
+    shared: PathBuf,
     /// A folder on the disk to be measured. Workloads are kept here for later runs
     #[arg(long)]
     scratch: PathBuf,
@@ -62,6 +67,10 @@ enum Benchmark {
     Libzmq,
     /// RabbitMQ and CouchDB, against bare client loops and pika
     Stack,
+    /// Decoding and tracking Mode S and AIS, against the published decoders
+    Signals,
+    /// Radio and social formats through `ingest`, at two sizes
+    Feeds,
     /// The second process of `transports`
     #[value(hide = true)]
     Receiver,
@@ -80,6 +89,8 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Transports => transports::run(&arguments),
         Benchmark::Libzmq => transports::race_alone(&arguments),
         Benchmark::Stack => stack::run(&arguments),
+        Benchmark::Signals => signals::run(&arguments),
+        Benchmark::Feeds => feeds::run(&arguments),
         Benchmark::Receiver => transports::receive_as_child(&arguments),
     }
 }

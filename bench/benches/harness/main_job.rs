@@ -135,19 +135,28 @@ impl Arguments {
         self.fresh_store().map(drop)
     }
 
-    /// Ingests posts, and returns the documents stored and the peak resident bytes.
     fn peak(&self, posts: usize) -> anyhow::Result<(f64, f64)> {
-        let (store, usage) = (self.fresh_store()?, self.scratch.join("usage"));
         let input = self
             .workload(&format!("posts-{posts}"), starplane_bench::posts(self.seed).take(posts))?;
+        let (stored, bytes) = self.peak_of("starintel", &input)?;
+        println!("| {stored} | {:.0} MiB |", bytes / f64::from(1 << 20));
+        Ok((stored, bytes))
+    }
+
+    /// Ingests a file and removes it. Returns the documents stored and the peak resident bytes.
+    pub fn peak_of(&self, format: &str, input: &Path) -> anyhow::Result<(f64, f64)> {
+        let (store, usage) = (self.fresh_store()?, self.scratch.join("usage"));
         let mut command = Command::new("time");
         command.args(["--format=%M", "--output"]).arg(&usage).arg(&self.starplane);
-        let output = command.args(["ingest", "--json", "--data"]).arg(store).arg(&input).output();
+        let output = command
+            .args(["ingest", "--json", "--format", format, "--data"])
+            .arg(store)
+            .arg(input)
+            .output();
         let summary: Value = serde_json::from_slice(&output.context("GNU time is needed")?.stdout)?;
         fs::remove_file(input)?;
         let stored = ["accepted", "derived"].iter().filter_map(|name| summary[name].as_f64()).sum();
         let kib: f64 = fs::read_to_string(usage)?.trim().parse()?;
-        println!("| {stored} | {:.0} MiB |", kib / 1024.0);
         Ok((stored, kib * 1024.0))
     }
 }

@@ -2,13 +2,14 @@
 
 use super::content::Content;
 use super::model::{
-    Account, Act, Done, Media, Origin, POST, Post, Predicate, RELATION, Text, Tie, USER, time_of,
+    Account, Act, BLUESKY, Done, Media, Origin, POST, Post, Predicate, RELATION, Text, Tie, USER,
+    has_keys, time_of,
 };
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use starplane_pipeline::{Decoded, Decoder};
+use starplane_pipeline::{Decoded, Decoder, Format};
 
 pub(super) struct Jetstream;
 
@@ -102,10 +103,16 @@ struct Feature {
     did: Option<String>,
 }
 
+impl Format for Jetstream {
+    fn recognizes(&self, start: &[u8]) -> bool {
+        has_keys(start, &["did", "time_us"])
+    }
+}
+
 impl Decoder for Jetstream {
     fn decode(&self, line: &str, out: &mut Decoded) -> Done {
         let Event { did, time_us, commit, identity, account } = serde_json::from_str(line)?;
-        let origin = Origin::new("bluesky", Timestamp::from_microsecond(time_us.max(0))?, None);
+        let origin = Origin::new(BLUESKY, Timestamp::from_microsecond(time_us.max(0))?, None);
         // A handle and a profile come apart, and neither may replace the other.
         let alias = || format!("{did}#handle");
         match (commit, identity.and_then(|it| it.handle), account.map(|it| it.status)) {

@@ -2,15 +2,15 @@
 
 use super::content::Content;
 use super::model::{
-    Account, Act, Done, FINAL, MESSAGE, Media, Origin, Post, Predicate, Text, Tie, time_of,
+    Account, Act, DISCORD, Done, FINAL, MESSAGE, Media, Origin, Post, Predicate, Text, Tie,
+    has_keys, time_of,
 };
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use starplane_pipeline::{Decoded, Decoder, Framing, Layout};
+use starplane_pipeline::{Decoded, Decoder, Format, Framing, Layout};
 
-const PLATFORM: &str = "discord";
 /// The API's types of channel that not all of a server can read: DM, group DM and private thread.
 const PRIVATE_TYPES: [u64; 3] = [1, 3, 12];
 
@@ -107,11 +107,19 @@ struct Reaction {
     users: Vec<User>,
 }
 
-impl Decoder for Discord {
+impl Format for Discord {
     fn framing(&self) -> Framing {
         Framing::Export(Layout { through: &[], records: "messages" })
     }
 
+    fn recognizes(&self, start: &[u8]) -> bool {
+        [["guild", "channel"], ["channel_id", "author"], ["channel_id", "timestamp"]]
+            .iter()
+            .any(|keys| has_keys(start, keys))
+    }
+}
+
+impl Decoder for Discord {
     fn decode(&self, record: &str, out: &mut Decoded) -> Done {
         let Dispatch { t, d } = serde_json::from_str(record)?;
         match (t.as_deref(), d.map(RawValue::get)) {
@@ -122,7 +130,7 @@ impl Decoder for Discord {
             (Some("MESSAGE_DELETE" | "MESSAGE_DELETE_BULK"), Some(data)) => {
                 let Deleted { id, ids } = serde_json::from_str(data)?;
                 let origin =
-                    Origin { version: FINAL, ..Origin::new(PLATFORM, Timestamp::UNIX_EPOCH, None) };
+                    Origin { version: FINAL, ..Origin::new(DISCORD, Timestamp::UNIX_EPOCH, None) };
                 id.iter().chain(&ids).try_for_each(|id| origin.delete(MESSAGE, id, out))
             }
             _ => out.pass_over("an event of another type"),
@@ -142,7 +150,7 @@ fn message(message: Message, out: &mut Decoded) -> Done {
                 && message.channel_type.is_none_or(|it| !PRIVATE_TYPES.contains(&it))
         }
     };
-    let origin = Origin::new(PLATFORM, edited.unwrap_or(posted), (!is_public).then_some("private"));
+    let origin = Origin::new(DISCORD, edited.unwrap_or(posted), (!is_public).then_some("private"));
     let User { id: author, username, global_name } = &message.author;
     let [username, display_name] = [username, global_name].map(|it| it.as_deref().map(Text::from));
     origin.daily().account(

@@ -2,15 +2,14 @@
 
 use super::content::Content;
 use super::model::{
-    Account, Act, Done, FINAL, Media, Origin, POST, Post, Predicate, RELATION, Tie, time_of,
+    Account, Act, Done, FINAL, MASTODON, Media, Origin, POST, Post, Predicate, RELATION, Tie,
+    has_keys, time_of,
 };
 use html5gum::{Token, Tokenizer};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use starplane_pipeline::{Decoded, Decoder, Framing, Layout};
-
-const PLATFORM: &str = "mastodon";
+use starplane_pipeline::{Decoded, Decoder, Format, Framing, Layout};
 
 pub(super) struct Mastodon;
 
@@ -83,11 +82,19 @@ struct Attachment {
     meta: Value,
 }
 
-impl Decoder for Mastodon {
+impl Format for Mastodon {
     fn framing(&self) -> Framing {
         Framing::Export(Layout { through: &[], records: "statuses" })
     }
 
+    fn recognizes(&self, start: &[u8]) -> bool {
+        [["in_reply_to_account_id", "created_at"], ["acct", "created_at"], ["event", "payload"]]
+            .iter()
+            .any(|keys| has_keys(start, keys))
+    }
+}
+
+impl Decoder for Mastodon {
     fn decode(&self, record: &str, out: &mut Decoded) -> Done {
         let Streamed { event, payload } = serde_json::from_str(record)?;
         match (event.as_deref(), payload) {
@@ -98,7 +105,7 @@ impl Decoder for Mastodon {
             // It may have been a boost.
             (Some("delete"), Some(id)) => {
                 let origin =
-                    Origin { version: FINAL, ..Origin::new(PLATFORM, Timestamp::UNIX_EPOCH, None) };
+                    Origin { version: FINAL, ..Origin::new(MASTODON, Timestamp::UNIX_EPOCH, None) };
                 [POST, RELATION].into_iter().try_for_each(|dtype| origin.delete(dtype, &id, out))
             }
             _ => out.pass_over("an event of another type"),
@@ -115,7 +122,7 @@ fn status(status: Status, out: &mut Decoded) -> Done {
         _ => Some("private"),
     };
     let (origin, author) =
-        (Origin::new(PLATFORM, edited.unwrap_or(posted), visibility), status.account.id.clone());
+        (Origin::new(MASTODON, edited.unwrap_or(posted), visibility), status.account.id.clone());
     origin.daily().account(&author, account(status.account), out)?;
     if let Some(boosted) = status.reblog {
         let (id, object) = (&status.id, (POST, &*boosted.id));

@@ -10,6 +10,7 @@
 mod bluesky;
 mod content;
 mod discord;
+mod interactions;
 mod mastodon;
 mod model;
 mod social;
@@ -23,5 +24,6 @@ pub(crate) fn install(catalog: Catalog) -> Catalog {
         .decoder("discord", discord::Discord)
         .decoder("mastodon", mastodon::Mastodon)
         .decoder("telegram", telegram::Telegram)
+        .workflow("interactions", interactions::Interactions)
         .transform(social::Social::definition())
 }

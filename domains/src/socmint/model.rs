@@ -11,14 +11,33 @@ use std::borrow::Cow;
 pub(super) type Text<'a> = Cow<'a, str>;
 pub(super) type Done = Result<(), Rejection>;
 
-/// In `provenance.tool`, it tells the transform that a post has a [`Web`].
-pub(super) const TOOL: &str = "starplane.social.v1";
 /// The version of a deletion that has no time, on a platform that never uses an ID again.
 pub(super) const FINAL: u64 = (1 << 53) - 1;
 pub(super) const POST: &str = "social-media-post";
 pub(super) const MESSAGE: &str = "message";
 pub(super) const RELATION: &str = "relation";
 pub(super) const USER: &str = "user";
+
+/// A platform's name, and the `provenance.tool` of its documents. That routes them to its subdomain,
+/// and tells the transform that a post has a [`Web`].
+#[derive(Clone, Copy)]
+pub(super) struct Platform {
+    pub name: &'static str,
+    pub tool: &'static str,
+}
+
+pub(super) const BLUESKY: Platform = Platform { name: "bluesky", tool: "starplane.bluesky.v1" };
+pub(super) const DISCORD: Platform = Platform { name: "discord", tool: "starplane.discord.v1" };
+pub(super) const MASTODON: Platform = Platform { name: "mastodon", tool: "starplane.mastodon.v1" };
+pub(super) const TELEGRAM: Platform = Platform { name: "telegram", tool: "starplane.telegram.v1" };
+
+/// Whether the start of a file is JSON with all of these keys.
+pub(super) fn has_keys(start: &[u8], keys: &[&str]) -> bool {
+    matches!(start.trim_ascii_start(), [b'{' | b'[', ..])
+        && keys
+            .iter()
+            .all(|key| memchr::memmem::find(start, format!("\"{key}\"").as_bytes()).is_some())
+}
 
 /// The ID of the document for what a platform knows as `native`.
 pub(super) fn id_of(dataset: &str, platform: &str, dtype: &str, native: &str) -> String {
@@ -116,7 +135,7 @@ pub(super) struct Act<'a> {
 
 /// What holds for all the documents of one record.
 pub(super) struct Origin {
-    pub platform: &'static str,
+    pub platform: Platform,
     pub version: u64,
     pub time: Timestamp,
     /// Unless it is public.
@@ -153,10 +172,13 @@ struct Handling {
     visibility: &'static str,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Provenance<'a> {
     tool: &'a str,
     original_id: &'a str,
+    /// For an act, the account that did it.
+    agent: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -199,7 +221,7 @@ pub(super) struct Relation<'a> {
 
 impl Origin {
     /// For what was last changed at `time`.
-    pub fn new(platform: &'static str, time: Timestamp, visibility: Option<&'static str>) -> Self {
+    pub fn new(platform: Platform, time: Timestamp, visibility: Option<&'static str>) -> Self {
         Self { platform, version: time.as_microsecond().max(1) as u64, time, visibility }
     }
 
@@ -216,15 +238,15 @@ impl Origin {
         data: D,
     ) -> Envelope<'a, D> {
         Envelope {
-            id: id_of(dataset, self.platform, dtype, native),
+            id: id_of(dataset, self.platform.name, dtype, native),
             schema_version: Contract::VERSION,
             version: self.version,
             date_added: self.time,
             date_updated: self.time,
-            sources: [Source { kind: "platform", name: self.platform }],
+            sources: [Source { kind: "platform", name: self.platform.name }],
             evidence: [],
             handling: self.visibility.map(|visibility| Handling { visibility }),
-            provenance: Provenance { tool: TOOL, original_id: native },
+            provenance: Provenance { tool: self.platform.tool, original_id: native, agent: None },
             extensions: None,
             dataset,
             dtype,
@@ -234,9 +256,9 @@ impl Origin {
 
     pub fn post(&self, dtype: &str, mut post: Post, out: &mut Decoded) -> Done {
         post.ties.splice(0..0, post.author.clone().map(|it| Tie(Predicate::AuthoredBy, it)));
-        let web = Web { platform: self.platform.into(), ties: post.ties, media: post.media };
+        let web = Web { platform: self.platform.name.into(), ties: post.ties, media: post.media };
         let data = Said {
-            platform: self.platform,
+            platform: self.platform.name,
             message_id: &post.id,
             user_id: post.author.as_deref(),
             content: &post.content.text,
@@ -263,7 +285,7 @@ impl Origin {
             out.dataset(),
             USER,
             native,
-            OnPlatform { platform: self.platform, account },
+            OnPlatform { platform: self.platform.name, account },
         ))
     }
 
@@ -273,9 +295,11 @@ impl Origin {
         out: &mut Decoded,
     ) -> Done {
         let [subject, object] = [(USER, account), object]
-            .map(|(dtype, it)| id_of(out.dataset(), self.platform, dtype, it));
+            .map(|(dtype, it)| id_of(out.dataset(), self.platform.name, dtype, it));
         let data = Relation { subject: &subject, predicate, object: &object, note };
-        out.sighting(&self.envelope(out.dataset(), RELATION, id, data))
+        let mut document = self.envelope(out.dataset(), RELATION, id, data);
+        document.provenance.agent = Some(account);
+        out.sighting(&document)
     }
 
     pub fn delete(&self, dtype: &str, native: &str, out: &mut Decoded) -> Done {

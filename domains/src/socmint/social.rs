@@ -1,7 +1,8 @@
 //! The transform `social`: a post's relations, its media, and placeholders for the accounts in it.
 
 use super::model::{
-    Account, MESSAGE, OnPlatform, POST, Predicate, RELATION, Relation, TOOL, Tie, USER, Web, id_of,
+    Account, BLUESKY, DISCORD, MASTODON, MESSAGE, OnPlatform, POST, Predicate, RELATION, Relation,
+    TELEGRAM, Tie, USER, Web, id_of,
 };
 use serde::Serialize;
 use starplane_codec::id;
@@ -42,7 +43,9 @@ impl Adapter for Social {
     }
 
     fn may_find(&self, token: &[u8]) -> bool {
-        token[1..token.len() - 1] == *TOOL.as_bytes()
+        [BLUESKY, DISCORD, MASTODON, TELEGRAM]
+            .iter()
+            .any(|it| token[1..token.len() - 1] == *it.tool.as_bytes())
     }
 
     fn run(&self, run: &mut Run) -> Result<(), Limit> {

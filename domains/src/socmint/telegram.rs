@@ -1,12 +1,13 @@
 //! Telegram Desktop's exports, of one chat or of a whole account.
 
 use super::model::{
-    Account, Act, Done, MESSAGE, Media, Origin, Post, Predicate, Text, Tie, time_of,
+    Account, Act, Done, MESSAGE, Media, Origin, Post, Predicate, TELEGRAM, Text, Tie, has_keys,
+    time_of,
 };
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use starplane_pipeline::{Decoded, Decoder, Framing, Layout};
+use starplane_pipeline::{Decoded, Decoder, Format, Framing, Layout};
 
 /// An old export gives a message that was never edited the epoch as its edit, in local time.
 const NEVER_SECONDS: i64 = 86_400;
@@ -64,11 +65,24 @@ fn peer<'a>(id: &Value) -> Option<Text<'a>> {
     id.as_str().map(String::from).or_else(|| Some(format!("user{}", id.as_i64()?))).map(Into::into)
 }
 
-impl Decoder for Telegram {
+impl Format for Telegram {
     fn framing(&self) -> Framing {
         Framing::Export(Layout { through: &["chats", "left_chats", "list"], records: "messages" })
     }
 
+    fn recognizes(&self, start: &[u8]) -> bool {
+        [
+            ["messages", "from_id"],
+            ["messages", "actor_id"],
+            ["about", "personal_information"],
+            ["about", "chats"],
+        ]
+        .iter()
+        .any(|keys| has_keys(start, keys))
+    }
+}
+
+impl Decoder for Telegram {
     fn decode(&self, record: &str, out: &mut Decoded) -> Done {
         let chat: Chat = serde_json::from_str(out.context())
             .map_err(|_| "it is not in a chat with an `id`; export as JSON")?;
@@ -80,7 +94,7 @@ impl Decoder for Telegram {
             .ok_or("`date` is not a time")?;
         let edited = time(entry.edited_unixtime.as_deref(), entry.edited.as_deref());
         let visibility = (!chat.r#type.starts_with("public_")).then_some("private");
-        let origin = Origin::new("telegram", edited.unwrap_or(posted), visibility);
+        let origin = Origin::new(TELEGRAM, edited.unwrap_or(posted), visibility);
         // Elsewhere, a message's number is its exporter's own, and may be another's in another export.
         let is_channel = chat.r#type.ends_with("_channel") || chat.r#type.ends_with("_supergroup");
         let channel = format!("{}{}", if is_channel { "channel" } else { "chat" }, chat.id);

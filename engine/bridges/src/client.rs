@@ -1,6 +1,6 @@
 //! Asking the node that has a data directory.
 
-use crate::owner::{self, CONTROL_SOCKET, DATA_SOCKET, Hello, Progress, Reading};
+use crate::owner::{self, CONTROL_SOCKET, DATA_SOCKET, Hello, Progress};
 use axum::body::Body;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use starplane_codec::Chunk;
 use starplane_pipeline::Chore;
+use starplane_pipeline::Reading;
 use starplane_pipeline::domain::{Call, CallError, Calling, NodeStatus, Port, Request as Asked};
 use starplane_runtime::Stopped;
 use starplane_runtime::mailbox::{self, Sender};
@@ -135,11 +136,10 @@ impl Client {
         self.lines(Method::POST, "/owner/import".into(), json_body(&url)).map(progress)
     }
 
-    /// Opens a stream of input in this format.
+    /// Opens a stream of input that is to be read so.
     pub fn ingest(
         &self,
-        format: &str,
-        dataset: Option<&str>,
+        reading: &Reading,
     ) -> Result<(Upload, impl Iterator<Item = Progress> + use<>), ClientError> {
         let (upload, chunks) = mailbox::bounded(4);
         let chunks = futures_util::stream::unfold(chunks, async |chunks| {
@@ -148,10 +148,9 @@ impl Client {
         let frames = futures_util::StreamExt::flat_map(chunks, |chunk| {
             futures_util::stream::iter(owner::frames_of(chunk).map(Ok::<Bytes, io::Error>))
         });
-        let reading = Reading { format: Some(format.into()), dataset: dataset.map(String::from) };
         let lines = self.lines(
             Method::POST,
-            with_query("/owner/ingest", &reading),
+            with_query("/owner/ingest", reading),
             Body::from_stream(frames),
         )?;
         Ok((Upload(upload), progress(lines)))

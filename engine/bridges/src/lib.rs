@@ -4,7 +4,8 @@
 //! - [`http::Server`] serves the HTTP API to those with [`keys`], and two Unix sockets to the data
 //!   directory's owner.
 //! - [`Client`] is the other end of those sockets.
-//! - [`Routes`] runs a plan's routes: those of [`zeromq`], Star Router, RabbitMQ and [`couchdb`].
+//! - [`Routes`] runs a plan's routes: those of [`zeromq`], Star Router, RabbitMQ and [`couchdb`], and
+//!   its live sources.
 
 mod client;
 pub mod couchdb;
@@ -14,6 +15,7 @@ mod memo;
 mod owner;
 mod rabbitmq;
 mod routes;
+mod sources;
 mod star_router;
 pub mod zeromq;
 

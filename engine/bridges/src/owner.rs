@@ -47,14 +47,6 @@ pub enum Progress {
     Failed(String),
 }
 
-/// How input is to be read.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Reading {
-    pub format: Option<String>,
-    pub dataset: Option<String>,
-}
-
 /// A chunk as two frames, each after its length: where its records are, and its bytes.
 pub(crate) fn frames_of(Chunk { bytes, files, parts }: Chunk) -> [Bytes; 2] {
     let (layout, mut head) =

@@ -1,9 +1,10 @@
 //! What a sender is told.
 
-use crate::PassedOver;
+use crate::Readout;
 use serde::{Deserialize, Serialize};
 use starplane_codec::{Category, Refusal};
 use starplane_runtime::Overload;
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
@@ -52,6 +53,31 @@ impl AddAssign for Counts {
     }
 }
 
+/// All that became of a stream, as its sender is shown it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    /// Its records.
+    pub read: u64,
+    /// Their outcomes or, for a decoder, those of what it made.
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// As in a [`Readout`].
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub passed_over: BTreeMap<String, u64>,
+    /// As in a [`Readout`]. All of it is among the rejected.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub noise: BTreeMap<String, u64>,
+}
+
+impl Summary {
+    /// That of a stream whose answers add up to these.
+    pub fn of(counts: Counts, readout: Readout) -> Self {
+        let Readout { records, passed_over, noise, unsampled } = readout;
+        let counts = Counts { rejected: counts.rejected + unsampled, ..counts };
+        Self { read: if records > 0 { records } else { counts.read() }, counts, passed_over, noise }
+    }
+}
+
 /// A record that was not stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refused {
@@ -76,8 +102,8 @@ pub struct Answer {
     pub unkept: u64,
     /// Why the first that was overloaded was.
     pub overload: Option<Overload>,
-    /// A decoder's records that made no document. They are not among the counts.
-    pub passed_over: PassedOver,
+    /// For a decoder's input, its records. The counts are of what came of those.
+    pub readout: Readout,
     /// A bit for each of the plan's actors that they went to.
     #[serde(skip)]
     pub actors: u64,
@@ -87,6 +113,9 @@ pub struct Answer {
     /// Whether the rest of its chunk has yet to be answered.
     #[serde(skip)]
     pub(crate) is_partial: bool,
+    /// Whether it answers no chunk, but what a listener made of the time or of the stream's end.
+    #[serde(skip)]
+    pub(crate) is_unprompted: bool,
 }
 
 impl Answer {
@@ -121,9 +150,7 @@ impl Answer {
         self.refused.extend(next.refused.into_iter().map(moved));
         self.counts += next.counts;
         self.unkept += next.unkept;
-        next.passed_over
-            .into_iter()
-            .for_each(|(why, count)| *self.passed_over.entry(why).or_default() += count);
+        self.readout += next.readout;
         self.overload = self.overload.take().or(next.overload);
         self.actors |= next.actors;
     }

@@ -1,8 +1,9 @@
 //! The code that is built into a program, by name. Manifests can name nothing else.
 
+use crate::decoding::AnyDecoder;
 use crate::transform::{Adapter, Definition};
 use crate::workflow::{Installed, Workflow};
-use crate::{Decoder, Framing};
+use crate::{Decoder, StreamDecoder};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 #[derive(Clone, Default)]
 pub struct Catalog {
     pub(crate) workflows: BTreeMap<&'static str, Installed>,
-    pub(crate) decoders: BTreeMap<&'static str, Arc<dyn Decoder>>,
+    pub(crate) decoders: BTreeMap<&'static str, AnyDecoder>,
     pub(crate) adapters: BTreeMap<&'static str, Arc<dyn Adapter>>,
     pub(crate) transforms: BTreeMap<String, Definition>,
     pub(crate) manifests: Vec<(String, String)>,
@@ -28,13 +29,14 @@ impl Catalog {
 
     /// Adds a decoder, as the input format of this name.
     pub fn decoder(mut self, name: &'static str, decoder: impl Decoder) -> Self {
-        self.decoders.insert(name, Arc::new(decoder));
+        self.decoders.insert(name, AnyDecoder::Plain(Arc::new(decoder)));
         self
     }
 
-    /// How the records of a format lie in a stream.
-    pub fn framing(&self, format: &str) -> Framing {
-        self.decoders.get(&*format.to_lowercase()).map_or(Framing::Json, |it| it.framing())
+    /// Like [`Catalog::decoder`], for one that has state.
+    pub fn stream_decoder(mut self, name: &'static str, decoder: impl StreamDecoder) -> Self {
+        self.decoders.insert(name, AnyDecoder::Stream(Arc::new(decoder)));
+        self
     }
 
     /// Adds an adapter, which `.star` files can then name as their handler.

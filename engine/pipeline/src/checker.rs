@@ -1,11 +1,12 @@
 //! The contract check alone. It needs no store and no io_uring, so it runs anywhere.
 
-use crate::decoder::Records;
-use crate::{Answer, Decoding, Plan, Refused};
+use crate::decoding::{Listening, Records, Sense};
+use crate::{Answer, Decoding, Plan, Refused, Terms};
+use futures_lite::future::block_on;
 use starplane_codec::{Checked, Chunk, Validator};
 use starplane_runtime::mailbox::{self, Receiver, Sender};
-use starplane_runtime::{Budget, Pending, Permit, Pool, StartError, Stopped};
-use std::sync::Arc;
+use starplane_runtime::{Budget, Pending, Permit, Pool, StartError, Stopped, lock};
+use std::sync::{Arc, Mutex};
 
 /// How much may wait for each thread.
 const CHUNKS_PER_THREAD: usize = 8;
@@ -21,6 +22,7 @@ type Done = Pending<(Answer, Work)>;
 pub struct Checker {
     pool: Pool<Validator>,
     decoding: Option<Decoding>,
+    listening: Option<Mutex<Listening>>,
     bytes_max: usize,
     budget: Budget,
     sent: Sender<Done>,
@@ -37,6 +39,8 @@ impl Checker {
         let pool = Pool::start("check", &cpus, threads * CHUNKS_PER_THREAD, validators)?;
         Ok(Arc::new(Self {
             pool,
+            listening: Listening::new(&Terms { decoding: decoding.clone(), ..Terms::default() })
+                .map(Mutex::new),
             decoding,
             bytes_max,
             budget: Budget::new(threads * BYTES_PER_THREAD),
@@ -45,16 +49,29 @@ impl Checker {
         }))
     }
 
-    /// Offers the records of a chunk, waiting while the threads have enough.
-    pub async fn send(&self, chunk: Chunk) -> Result<(), Stopped> {
-        let permit = self.budget.acquire(chunk.weight()).await;
-        self.sent
-            .send(self.begin(Work(Records::new(chunk, self.decoding.as_ref()), permit)).await)
-            .await
+    /// Offers the records of a chunk, blocking while the threads have enough.
+    pub fn send(&self, chunk: Chunk) -> Result<(), Stopped> {
+        let Some(mut listening) = self.listening.as_ref().map(lock) else {
+            return self.offer(chunk.weight(), Records::new(chunk, self.decoding.as_ref()));
+        };
+        block_on(listening.hear(chunk, 0, None));
+        let records = listening.take();
+        self.offer(records.chunk.weight(), records)
+    }
+
+    fn offer(&self, weight: usize, records: Records) -> Result<(), Stopped> {
+        block_on(async {
+            let permit = self.budget.acquire(weight).await;
+            self.sent.send(self.begin(Work(records, permit)).await).await
+        })
     }
 
     /// Ends the stream. What was sent is still answered.
     pub fn close(&self) {
+        if let Some(mut listening) = self.listening.as_ref().map(lock) {
+            listening.end();
+            let _ = self.offer(0, listening.take());
+        }
         self.sent.close();
     }
 
@@ -82,13 +99,17 @@ impl Checker {
     }
 }
 
-fn check(validator: &mut Validator, Records { chunk, cursor, passed, .. }: &mut Records) -> Answer {
-    let mut answer = Answer { passed_over: std::mem::take(passed), ..Answer::default() };
+fn check(validator: &mut Validator, records: &mut Records) -> Answer {
+    let Records { chunk, cursor, senses, readout, .. } = records;
+    let mut answer = Answer { readout: std::mem::take(readout), ..Answer::default() };
     while answer.refused.len() < Answer::REFUSED_MAX
-        && let Some(Checked { file, line, verdict, .. }) = validator.check_next(chunk, cursor)
+        && let Some(Checked { file, line, sent, verdict, .. }) = validator.check_next(chunk, cursor)
     {
         let Err(refusal) = verdict else {
-            answer.counts.accepted += 1;
+            answer.counts.accepted += match Sense::of(senses, sent) {
+                Some(Sense::Message(records)) => records,
+                _ => 1,
+            };
             continue;
         };
         let (position, file) = (answer.counts.read() as usize, chunk.files[file as usize].clone());

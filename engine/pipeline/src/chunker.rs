@@ -7,7 +7,7 @@
 use bytes::Bytes;
 use crossbeam_queue::ArrayQueue;
 use starplane_codec::{
-    Chunk, ExportSplitter, Layout, Limits, LineSplitter, Part, Splitter, Supply,
+    Chunk, ExportSplitter, Form, Layout, Limits, LineSplitter, Part, Span, Splitter, Supply,
 };
 use starplane_runtime::lock;
 use std::sync::{Arc, Mutex, Weak};
@@ -27,12 +27,14 @@ pub enum Framing {
     Lines,
     /// As the items of some arrays of JSON, for a decoder.
     Export(Layout),
+    /// In a way that only a [`Listener`](crate::Listener) knows, so they may be cut anywhere.
+    Bytes,
 }
 
 impl Framing {
     /// The framing of input that has this decoding, or none.
     pub fn of(decoding: Option<&crate::Decoding>) -> Self {
-        decoding.map_or(Self::Json, |it| it.decoder.framing())
+        decoding.map_or(Self::Json, crate::Decoding::framing)
     }
 
     fn splitter(self, limits: Limits) -> AnySplitter {
@@ -42,6 +44,7 @@ impl Framing {
                 AnySplitter::Export(ExportSplitter::new(layout, limits.bytes_max))
             }
             Self::Lines => AnySplitter::Lines(LineSplitter::new(limits.bytes_max)),
+            Self::Bytes => AnySplitter::Bytes,
         }
     }
 
@@ -55,7 +58,8 @@ impl Framing {
         file: u32,
         parts: &mut Vec<Part>,
     ) {
-        let text = bytes[start..].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes[start..]);
+        let text = bytes[start..].strip_prefix("\u{feff}".as_bytes());
+        let text = text.filter(|_| self != Self::Bytes).unwrap_or(&bytes[start..]);
         self.splitter(limits).split(bytes, bytes.len() - text.len(), Supply::Ended, file, parts);
     }
 }
@@ -64,6 +68,7 @@ enum AnySplitter {
     Json(Splitter),
     Lines(LineSplitter),
     Export(ExportSplitter),
+    Bytes,
 }
 
 impl AnySplitter {
@@ -79,6 +84,11 @@ impl AnySplitter {
             Self::Json(splitter) => splitter.split(bytes, start, supply, file, parts),
             Self::Export(splitter) => splitter.split(bytes, start, supply, file, parts),
             Self::Lines(splitter) => splitter.split(bytes, start, supply, file, parts),
+            Self::Bytes => {
+                let (span, form) = (Span::new(start, bytes.len()), Form::Records);
+                parts.extend((!span.is_empty()).then_some(Part { file, line: 1, span, form }));
+                bytes.len()
+            }
         }
     }
 }

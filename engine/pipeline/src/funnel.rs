@@ -105,7 +105,7 @@ struct Gathering {
 impl Gateway {
     /// Opens a stream of messages, whose records are known by `origin` in quarantine. The future
     /// must be run: it calls `answered` for each message in turn, once its outcomes are durable.
-    /// An answer lists up to 1024 refusals.
+    /// An answer lists up to 1024 refusals, and its readout may be of other messages too.
     pub fn funnel<T, A: FnMut(T, Answer)>(
         &self,
         origin: &str,
@@ -224,11 +224,16 @@ async fn distribute<T>(
     done: &Watermark,
     mut answered: impl FnMut(T, Answer),
 ) -> Result<(), Stopped> {
-    while let Some(tags) = unanswered.recv().await {
-        let (mut tags, mut file, mut own) = (tags.into_iter(), 0, Answer::default());
-        let mut is_partial = true;
-        while is_partial {
-            let part = answers.next().await?.ok_or(Stopped)?;
+    let prompted = async || loop {
+        match answers.next().await? {
+            Some(answer) if answer.is_unprompted => {}
+            next => return Ok::<_, Stopped>(next),
+        }
+    };
+    while let Some(first) = prompted().await? {
+        let (mut tags, mut file) = (unanswered.recv().await.ok_or(Stopped)?.into_iter(), 0);
+        let (mut next, mut own) = (Some(first), Answer::default());
+        while let Some(part) = next.take() {
             let (mut refused, mut passed) = (part.refused.into_iter(), 0);
             for (next, counts) in part.by_file {
                 for tag in tags.by_ref().take((next - std::mem::replace(&mut file, next)) as usize)
@@ -237,14 +242,17 @@ async fn distribute<T>(
                 }
                 let mut refused: Vec<_> =
                     refused.by_ref().take(counts.refused() as usize).collect();
-                refused.iter_mut().for_each(|it| it.position -= passed);
+                refused.iter_mut().for_each(|it| it.position = it.position.saturating_sub(passed));
                 passed += counts.read() as usize;
                 let overload = (counts.overloaded > 0).then(|| part.overload.clone()).flatten();
                 let unkept = part.unkept.min(counts.refused());
                 own.append(Answer { counts, refused, overload, unkept, ..Answer::default() });
                 own.refused.truncate(Answer::REFUSED_MAX);
             }
-            is_partial = part.is_partial;
+            own.readout += part.readout;
+            if part.is_partial {
+                next = Some(prompted().await?.ok_or(Stopped)?);
+            }
         }
         done.bump();
         tags.for_each(|tag| answered(tag, std::mem::take(&mut own)));

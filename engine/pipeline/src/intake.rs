@@ -2,15 +2,15 @@
 //! its workers may do this for any source.
 
 use crate::admission::Loads;
-use crate::decoder::{Records, Sense};
+use crate::decoding::{Records, Sense};
 use crate::shard::Shared;
-use crate::{Answer, PassedOver, Refused, Terms};
+use crate::{Answer, Readout, Refused, Terms};
 use futures_lite::FutureExt;
 use starplane_codec::{Checked, Chunk, Validator};
 use starplane_runtime::mailbox::{Receiver, Sender};
 use starplane_runtime::supervision::{Actor, Fault, Life};
 use starplane_runtime::{Permit, Stopped, oneshot, yield_now};
-use starplane_store::{Batch, Content, Origin};
+use starplane_store::{Batch, Content, Intent, Origin};
 use std::sync::Arc;
 
 /// The size of a batch's tables is judged from this many records.
@@ -33,7 +33,10 @@ pub(crate) struct Taken {
     pub batch: Batch,
     pub loads: Loads,
     pub rejected: Vec<Rejected>,
-    pub passed_over: PassedOver,
+    pub readout: Readout,
+    /// The position of each message, and how many records have its outcome.
+    pub weights: Vec<(usize, u64)>,
+    pub is_unprompted: bool,
     pub permits: Arc<[Permit]>,
     pub rest: Option<Work>,
 }
@@ -49,11 +52,11 @@ pub(crate) struct Rejected {
 
 impl Work {
     pub fn new(chunk: Chunk, terms: &Arc<Terms>, permits: Vec<Permit>) -> Self {
-        Self {
-            records: Records::new(chunk, terms.decoding.as_ref()),
-            terms: terms.clone(),
-            permits: permits.into(),
-        }
+        Self::of(Records::new(chunk, terms.decoding.as_ref()), terms, permits)
+    }
+
+    pub fn of(records: Records, terms: &Arc<Terms>, permits: Vec<Permit>) -> Self {
+        Self { records, terms: terms.clone(), permits: permits.into() }
     }
 }
 
@@ -90,11 +93,11 @@ fn take_in(
     mut work: Work,
 ) -> Taken {
     let Work { records, terms, permits } = &mut work;
-    let (decoded_bytes, Records { chunk, cursor, senses, passed, .. }) =
+    let (decoded_bytes, Records { chunk, cursor, senses, readout, .. }) =
         (records.refill(plan.limits.bytes_max), &mut *records);
     let (mut batch, mut rejected, mut position) =
         (store.batch(chunk.bytes.clone(), chunk.files.clone()), Vec::new(), 0);
-    let mut loads = Loads::default();
+    let (mut loads, mut weights) = (Loads::default(), Vec::new());
     while rejected.len() < Answer::REFUSED_MAX
         && let Some(Checked { file, line, sent, excerpt, verdict }) =
             validator.check_next(chunk, cursor)
@@ -102,22 +105,26 @@ fn take_in(
         let origin = Origin { file, line };
         let refusal = match verdict {
             Ok(document) => {
-                let route = plan.route(&document);
+                let (sense, addressed) = (Sense::of(senses, sent), plan.route(&document));
+                let mut posted = None;
+                let (intent, route, mut routing) = match sense {
+                    Some(Sense::Message(records)) => {
+                        weights.push((position, records));
+                        let (route, routing) = plan.route_message(&document);
+                        (Intent::Post, &*posted.insert(route), routing)
+                    }
+                    _ => (terms.intent, addressed, addressed.routing(&document)),
+                };
                 let verdict =
                     terms.screen.as_ref().map_or(Ok(()), |screen| screen(&document, route));
-                let mut routing = route.routing(&document);
                 routing.restricted |= terms.restricted;
-                let sense = senses
-                    .binary_search_by_key(&sent.start(), |it| it.0)
-                    .ok()
-                    .map(|at| senses[at].1);
                 routing.yields = sense.is_some();
                 let offer = |()| {
                     if sense == Some(Sense::Deletion) {
                         return batch.withdraw(document, origin);
                     }
                     loads.count(routing.route, document.json.len());
-                    batch.document(document, terms.intent, routing, origin);
+                    batch.document(document, intent, routing, origin);
                 };
                 verdict.map(offer).err().map(|refusal| (refusal, false))
             }
@@ -149,7 +156,9 @@ fn take_in(
         loads,
         batch,
         rejected,
-        passed_over: std::mem::take(passed),
+        readout: std::mem::take(readout),
+        weights,
+        is_unprompted: records.is_unprompted,
         permits: permits.clone(),
         rest: (!records.is_done() && !terms.all_or_none).then_some(work),
     }

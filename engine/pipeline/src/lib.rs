@@ -18,7 +18,7 @@ mod catalog;
 mod checker;
 mod chunker;
 mod config;
-mod decoder;
+mod decoding;
 pub mod domain;
 mod engine;
 mod funnel;
@@ -37,12 +37,14 @@ mod tree;
 pub mod workflow;
 
 pub use access::{Grant, Scope};
-pub use answer::{Answer, Counts, Refused};
+pub use answer::{Answer, Counts, Refused, Summary};
 pub use catalog::Catalog;
 pub use checker::Checker;
 pub use chunker::{Chunker, Framing};
 pub use config::{Config, ConfigError};
-pub use decoder::{Decoded, Decoder, Decoding, PassedOver};
+pub use decoding::{
+    Decoded, Decoder, Decoding, Format, Listener, Reading, Readout, StreamDecoder, Timing, Tuning,
+};
 pub use engine::{Engine, EngineError};
 pub use funnel::{Funnel, Offer};
 pub use gateway::Gateway;

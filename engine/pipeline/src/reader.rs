@@ -7,12 +7,18 @@ use starplane_codec::{Chunk, Limits, Supply};
 use starplane_runtime::Stopped;
 use std::io::{self, Cursor, Read};
 
+/// How much of an input tells its format.
+const START_BYTES: usize = 4096;
+
 /// Why an input was not read to its end.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     /// The input failed. The records before the failure were passed on.
     #[error(transparent)]
     Input(#[from] io::Error),
+    /// It is of this other format, and was not read.
+    #[error("it is in the format `{0}`")]
+    OtherFormat(&'static str),
     /// The sink takes no more.
     #[error(transparent)]
     Stopped(#[from] Stopped),
@@ -31,14 +37,29 @@ impl<S: FnMut(Chunk) -> Result<(), Stopped>> Reader<S> {
     }
 
     /// Reads one input, which may be compressed. `is_ready` says whether a read would return at
-    /// once.
+    /// once, and `other_format` whether its start shows that it is not what was expected.
     pub fn read(
         &mut self,
         name: &str,
         input: impl Read,
         is_ready: impl Fn() -> bool,
+        other_format: impl Fn(&[u8]) -> Option<&'static str>,
     ) -> Result<(), ReadError> {
-        let mut input = text_of(input)?;
+        let (mut input, mut start, mut failure) = (text_of(input)?, Vec::new(), None);
+        let mut piece = [0; START_BYTES];
+        while start.len() < START_BYTES && (start.is_empty() || is_ready()) {
+            match input.read(&mut piece) {
+                Ok(length @ 1..) => start.extend_from_slice(&piece[..length]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                ended => {
+                    failure = ended.err();
+                    break;
+                }
+            }
+        }
+        other_format(&start).map_or(Ok(()), |format| Err(ReadError::OtherFormat(format)))?;
+        let mut input =
+            Cursor::new(start).chain(input.take(if failure.is_some() { 0 } else { u64::MAX }));
         self.chunker.begin(name);
         loop {
             let result = input.read(self.chunker.room());
@@ -52,7 +73,7 @@ impl<S: FnMut(Chunk) -> Result<(), Stopped>> Reader<S> {
             };
             self.chunker.split(supply);
             if supply == Supply::Ended {
-                return Ok(result.map(drop)?);
+                return Ok(failure.map_or(result, Err).map(drop)?);
             }
             self.flush()?;
         }

@@ -5,9 +5,10 @@
 //! wait.
 
 use crate::admission::{Admission, Admitted};
+use crate::decoding::Listening;
 use crate::intake::{Intake, Rejected, Taken, Work};
 use crate::plan::Route;
-use crate::{Answer, Decoding, Gateway, PassedOver, Refused};
+use crate::{Answer, Decoding, Gateway, Readout, Refused};
 use starplane_codec::{Category, Chunk, Document, Refusal, quote};
 use starplane_runtime::mailbox::{self, Receiver, Sender};
 use starplane_runtime::{Budget, Overload, Permit, Stopped, lock, oneshot};
@@ -40,6 +41,9 @@ pub struct Terms {
     /// Whether each file of a chunk is a message with an outcome of its own. An overload then lasts
     /// no longer than its chunk.
     pub itemized: bool,
+    /// Whether a stream decoder may hold what it has heard of a message, as nobody waits for that
+    /// message's outcomes.
+    pub may_hold: bool,
     /// Whether one refusal keeps all of its chunk from being stored. The others get no outcome.
     pub all_or_none: bool,
     /// Whether its documents are restricted, whatever they say.
@@ -53,9 +57,20 @@ pub struct Terms {
 impl Default for Terms {
     fn default() -> Self {
         let (decoding, screen, guard) = Default::default();
-        let [waits, is_deaf, itemized, all_or_none, restricted] = [false; _];
+        let [waits, is_deaf, itemized, may_hold, all_or_none, restricted] = [false; _];
         let intent = Intent::Ingest;
-        Self { intent, decoding, waits, is_deaf, itemized, all_or_none, restricted, screen, guard }
+        Self {
+            intent,
+            decoding,
+            waits,
+            is_deaf,
+            itemized,
+            may_hold,
+            all_or_none,
+            restricted,
+            screen,
+            guard,
+        }
     }
 }
 
@@ -65,19 +80,40 @@ pub struct Source {
     terms: Arc<Terms>,
     /// Its own, and any that it shares with other sources.
     budgets: Vec<Budget>,
-    intake: Intake,
-    in_order: Sender<oneshot::Receiver<Taken>>,
+    inlet: Inlet,
+}
+
+#[derive(Clone)]
+enum Inlet {
+    Intake(Onward),
+    /// The way to its listener, and the clock that tells when each chunk came.
+    Listener(Sender<Heard>, Gateway),
+}
+
+/// A chunk, when it came, and its shares of the budgets.
+pub(crate) type Heard = (Chunk, i64, Vec<Permit>);
+
+/// The way to intake, and from there into the commit order.
+#[derive(Clone)]
+pub(crate) struct Onward(Intake, Sender<oneshot::Receiver<Taken>>);
+
+impl Onward {
+    pub async fn send(&self, work: Work) -> Result<(), Stopped> {
+        self.1.send(self.0.start(work).await?).await
+    }
 }
 
 /// A batch that has its place in the commit order.
 struct Submitted {
     ticket: Ticket,
     rejected: Vec<Rejected>,
-    passed_over: PassedOver,
+    readout: Readout,
+    weights: Vec<(usize, u64)>,
     overload: Option<Overload>,
     admitted: Admitted,
     is_itemized: bool,
     is_partial: bool,
+    is_unprompted: bool,
     _permits: Arc<[Permit]>,
 }
 
@@ -96,11 +132,18 @@ impl Gateway {
             mailbox::bounded(CHUNKS_MAX),
             mailbox::bounded(CHUNKS_MAX),
         );
-        let (terms, intake, gateway) = (Arc::new(terms), self.intake.clone(), self.clone());
+        let (terms, gateway) = (Arc::new(terms), self.clone());
         // One that waits could hold a shared budget for ever.
         let shared = (!terms.waits).then(|| self.streams.clone());
         let budgets = std::iter::once(Budget::new(CHUNK_BYTES_MAX)).chain(shared).collect();
-        let source = Source { terms: terms.clone(), budgets, intake, in_order };
+        let onward = Onward(self.intake.clone(), in_order);
+        let inlet = match Listening::new(&terms) {
+            Some(listening) => {
+                Inlet::Listener(self.start_listener(listening, &terms, onward), self.clone())
+            }
+            None => Inlet::Intake(onward),
+        };
+        let source = Source { terms: terms.clone(), budgets, inlet };
         let submitting = async move { gateway.submit_in_order(&terms, taken, to_answer).await };
         self.store_dispatcher.spawn(1, "source", submitting);
         self.store_dispatcher.spawn(0, "answers", answer_in_order(submitted, answered));
@@ -108,7 +151,8 @@ impl Gateway {
     }
 
     /// Offers the records of one chunk, and returns their outcomes once those are durable. The
-    /// caller bounds how many it has in the engine at once.
+    /// caller bounds how many it has in the engine at once. A stream decoder needs a
+    /// [source](Gateway::source).
     pub async fn submit(&self, chunk: Chunk, terms: Terms) -> Result<Answer, Stopped> {
         let (terms, mut admission, mut answer) =
             (Arc::new(terms), Admission::default(), Answer::default());
@@ -153,13 +197,15 @@ impl Gateway {
         mut taken: Taken,
     ) -> Result<Submitted, Stopped> {
         let (admitted, overload) = admission.admit(self, terms, &mut taken).await;
-        let Taken { batch, rejected, passed_over, permits, .. } = taken;
+        let Taken { batch, rejected, readout, weights, is_unprompted, permits, .. } = taken;
         let ticket = self.shared.store.submit(batch).await?;
         let (is_itemized, is_partial, _permits) = (terms.itemized, false, permits);
         Ok(Submitted {
             ticket,
             rejected,
-            passed_over,
+            readout,
+            weights,
+            is_unprompted,
             overload,
             admitted,
             is_itemized,
@@ -186,12 +232,20 @@ impl Source {
         for budget in &self.budgets {
             permits.push(budget.acquire(chunk.weight()).await);
         }
-        self.in_order.send(self.intake.start(Work::new(chunk, &self.terms, permits)).await?).await
+        match &self.inlet {
+            Inlet::Intake(onward) => onward.send(Work::new(chunk, &self.terms, permits)).await,
+            Inlet::Listener(heard, gateway) => {
+                heard.send((chunk, gateway.store().clock().unix_ms(), permits)).await
+            }
+        }
     }
 
     /// Ends the stream. What was sent is still answered.
     pub fn close(&self) {
-        self.in_order.close();
+        match &self.inlet {
+            Inlet::Intake(onward) => onward.1.close(),
+            Inlet::Listener(heard, _) => heard.close(),
+        }
     }
 }
 
@@ -210,7 +264,8 @@ impl Submitted {
         let (is_partial, mut current) = (self.is_partial, 0);
         let mut answer = Answer {
             unkept,
-            passed_over: self.passed_over,
+            readout: self.readout,
+            is_unprompted: self.is_unprompted,
             overload,
             actors,
             is_partial,
@@ -238,10 +293,12 @@ impl Submitted {
                 let (file, line) = batch.origin(ordinal);
                 Refused { position, file: file.clone(), line, refusal }
             };
+            let weight = self.weights.binary_search_by_key(&position, |it| it.0);
+            let weight = weight.map_or(1, |at| self.weights[at].1);
             match outcome {
-                Outcome::Accepted => answer.counts.accepted += 1,
+                Outcome::Accepted => answer.counts.accepted += weight,
                 Outcome::Updated => answer.counts.updated += 1,
-                Outcome::Duplicate => answer.counts.duplicate += 1,
+                Outcome::Duplicate => answer.counts.duplicate += weight,
                 Outcome::Conflict => {
                     answer.refuse(refuse(Refusal::conflict(&batch.record(ordinal).id())))
                 }

@@ -35,6 +35,8 @@ pub enum Intent {
     /// It is a workflow's message, caused by the record at this address. One with its ID is logged
     /// only once.
     Message(Address),
+    /// It is a decoder's message, which no record caused.
+    Post,
 }
 
 /// Says whether the second record may be offered against the first, which is stored under its ID.
@@ -225,6 +227,7 @@ impl BatchBuilder<'_> {
             Intent::Mention(cause) => (Kind::Placeholder, cause.get()),
             Intent::Follow(cause) => (Kind::Derived, cause.get()),
             Intent::Message(cause) => (Kind::Message, cause.get()),
+            Intent::Post => (Kind::Message, 0),
         };
         let digest = match kind {
             Kind::Placeholder => {

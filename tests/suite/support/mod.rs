@@ -15,10 +15,14 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_starplane");
 
 /// The text of one of other people's files. Without them, a test is skipped, except in CI.
 pub fn shared(name: &str) -> Option<String> {
+    shared_bytes(name).map(|bytes| String::from_utf8(bytes).unwrap())
+}
+
+pub fn shared_bytes(name: &str) -> Option<Vec<u8>> {
     let default = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
     let path = std::env::var_os("STARPLANE_SHARED").map_or(default, PathBuf::from).join(name);
     if path.exists() {
-        return Some(std::fs::read_to_string(path).unwrap());
+        return Some(std::fs::read(path).unwrap());
     }
     let missing = format!("{} is missing; set STARPLANE_SHARED", path.display());
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{missing}");

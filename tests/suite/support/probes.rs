@@ -130,7 +130,7 @@ impl Workflow for Relay {
 
     fn handle(&self, (): &mut (), event: &Event, effects: &mut Effects) -> Result<(), Rejection> {
         let url = effects.normalize_url(&content(event))?;
-        effects.send("threat-intel", "watch", json!({ "url": url, "trace": event.trace }))
+        effects.send("threat-intel", "watch", &json!({ "url": url, "trace": event.trace }))
     }
 }
 

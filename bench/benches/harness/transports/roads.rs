@@ -216,7 +216,7 @@ impl Road {
             }
             Mode::Process => {
                 let mut command = Command::new(std::env::current_exe()?);
-                command.args(["receiver", "--starplane=-", "--peer=-", "--scratch"]);
+                command.args(["receiver", "--starplane=-", "--peer=-", "--shared=-", "--scratch"]);
                 child = Some(command.arg(folder.path()).stdin(Stdio::piped()).spawn()?);
                 link(dealer(&socket))?
             }

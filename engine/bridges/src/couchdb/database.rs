@@ -1,6 +1,6 @@
 //! One database, over HTTP.
 
-use crate::routes::session::{Break, Session};
+use crate::routes::session::{Break, Session, root};
 use bytes::Bytes;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Certificate, Client, Method, StatusCode, Url};
@@ -9,7 +9,6 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use serde_json::value::RawValue;
 use starplane_pipeline::transport::CouchPlan;
-use std::error::Error;
 use std::time::Duration;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -227,8 +226,4 @@ impl Database {
         let problem = format!("{} gave {} rows for {asked} documents", self.address, rows.len());
         if rows.len() == asked { Ok(rows) } else { Err(Break::Outage(problem)) }
     }
-}
-
-fn root(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root)
 }

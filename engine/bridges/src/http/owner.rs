@@ -5,14 +5,14 @@ use super::failure::{Answered, Failure};
 use super::request::InQuery;
 use super::stream::{NDJSON, push_line};
 use crate::couchdb;
-use crate::owner::{Hello, Progress, Reading, chunk_of};
+use crate::owner::{Hello, Progress, chunk_of};
 use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use starplane_pipeline::domain::Port;
-use starplane_pipeline::{Answer, EngineError, Source, Tally, Terms};
+use starplane_pipeline::{Answer, EngineError, Reading, Source, Tally, Terms, Timing};
 use starplane_runtime::Stopped;
 use starplane_runtime::mailbox::{self, Sender};
 use std::convert::Infallible;
@@ -97,7 +97,8 @@ pub(super) async fn ingest(
     InQuery(reading): InQuery<Reading>,
     body: Body,
 ) -> Answered {
-    let (terms, api) = (Terms { waits: true, ..reading.terms(&caller)? }, caller.api);
+    let (terms, api) =
+        (Terms { waits: true, ..caller.terms_for(&reading, Timing::Capture)? }, caller.api);
     Ok(Reporter::run(async move |reporter| {
         let (before, (source, answers)) = (api.gateway.derivation(), api.gateway.source(terms));
         let sending = async {

@@ -4,7 +4,6 @@
 use super::access::Caller;
 use super::failure::{Answered, Failure};
 use super::request::{InQuery, is_encoded};
-use crate::owner::Reading;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
@@ -13,7 +12,10 @@ use serde::Serialize;
 use serde_json::json;
 use starplane_codec::Supply;
 use starplane_pipeline::Scope;
-use starplane_pipeline::{Answer, Answers, Chunker, Counts, Framing, Refused, Source, Terms};
+use starplane_pipeline::{
+    Answer, Answers, Chunker, Counts, Framing, Reading, Readout, Refused, Source, Summary, Terms,
+    Timing,
+};
 use starplane_runtime::{Overload, Stopped};
 use std::io::Read;
 use std::sync::OnceLock;
@@ -49,12 +51,11 @@ pub(super) fn push_line(out: &mut Vec<u8>, value: &impl Serialize) {
     out.push(b'\n');
 }
 
-impl Reading {
-    /// The caller's terms, with the decoder that this names.
-    pub(super) fn terms(&self, caller: &Caller) -> Answered<Terms> {
-        let format = self.format.as_deref().unwrap_or("starintel");
-        let decoding = caller.api.gateway.plan().decoding(format, self.dataset.as_deref());
-        Ok(Terms { decoding: decoding.map_err(Failure::bad_query)?, ..caller.terms() })
+impl Caller {
+    /// Its terms, for input that is to be read so.
+    pub(super) fn terms_for(&self, reading: &Reading, timing: Timing) -> Answered<Terms> {
+        let decoding = self.api.gateway.plan().catalog().decoding(reading, timing);
+        Ok(Terms { decoding: decoding.map_err(Failure::bad_query)?, ..self.terms() })
     }
 }
 
@@ -67,6 +68,7 @@ fn wrong_encoding() -> Failure {
 struct Outcomes {
     lines: Vec<u8>,
     counts: Counts,
+    readout: Readout,
     unlisted: u64,
     overload: Option<Overload>,
 }
@@ -82,7 +84,7 @@ pub(super) async fn ingest(
         return Err(wrong_encoding());
     }
     let (terms, gateway, mut outcomes) =
-        (reading.terms(&caller)?, &caller.api.gateway, Outcomes::default());
+        (caller.terms_for(&reading, Timing::Relayed)?, &caller.api.gateway, Outcomes::default());
     let mut chunker = Chunker::new(gateway.plan().limits, Framing::of(terms.decoding.as_ref()));
     chunker.begin(&caller.origin());
     let ((source, answers), overloaded) = (gateway.source(terms), OnceLock::new());
@@ -94,11 +96,10 @@ pub(super) async fn ingest(
         sent
     };
     let (sent, answered) = tokio::join!(sending, outcomes.gather(&answers, &overloaded));
-    let Outcomes { mut lines, counts, unlisted, overload } = outcomes;
+    let Outcomes { mut lines, counts, readout, unlisted, overload } = outcomes;
     let failure =
         sent.and(answered.map_err(Failure::from)).err().or(overload.as_ref().map(Failure::from));
-    let mut summary = json!(counts);
-    summary["read"] = counts.read().into();
+    let mut summary = json!(Summary::of(counts, readout));
     if unlisted > 0 {
         summary["unlisted"] = unlisted.into();
     }
@@ -200,7 +201,8 @@ impl Outcomes {
         answers: &Answers,
         overloaded: &OnceLock<Instant>,
     ) -> Result<(), Stopped> {
-        while let Some(Answer { counts, refused, overload, .. }) = answers.next().await? {
+        while let Some(Answer { counts, readout, refused, overload, .. }) = answers.next().await? {
+            self.readout += readout;
             self.counts += counts;
             overload.iter().for_each(|_| _ = overloaded.set(Instant::now()));
             self.overload = self.overload.take().or(overload);

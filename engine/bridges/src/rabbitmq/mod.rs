@@ -17,6 +17,7 @@
 mod broker;
 mod events;
 mod facts;
+mod feed;
 mod inbox;
 mod manifests;
 mod outbox;
@@ -95,6 +96,12 @@ pub(crate) async fn consume(post: &Post, gateway: &Gateway) -> Session {
         documents.or(events::archive(context, broker)).await
     };
     context.session(work).await
+}
+
+/// One session of a source that has a queue.
+pub(crate) async fn decode(post: &Post, gateway: &Gateway, queue: &str) -> Session {
+    let context = Context::new(post, gateway);
+    context.session(async |broker| feed::consume(context, broker, queue).await).await
 }
 
 /// One life of the route that publishes.

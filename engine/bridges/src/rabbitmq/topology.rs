@@ -56,13 +56,19 @@ async fn partitions(plan: &RabbitPlan, broker: &Broker, channel: &Channel) -> Se
     Ok(())
 }
 
-/// Servers differ on this queue's arguments, so one that is there is taken as it is.
+/// Servers differ on this queue's arguments.
 async fn events(plan: &RabbitPlan, broker: &Broker) -> Session {
     let (channel, name) = (broker.channel().await?, &plan.queues.events);
-    if !exists(broker, name).await? {
-        queue(&channel, name, FieldTable::default()).await?;
-    }
+    any_queue(broker, name).await?;
     bind(&channel, name, &plan.exchanges.events, &plan.keys.event.fill("#")).await
+}
+
+/// Declares a queue, or takes one that is there as it is.
+pub(super) async fn any_queue(broker: &Broker, name: &str) -> Session {
+    match exists(broker, name).await? {
+        true => Ok(()),
+        false => queue(&broker.channel().await?, name, FieldTable::default()).await,
+    }
 }
 
 /// How many messages wait in a queue.

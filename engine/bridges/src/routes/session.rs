@@ -23,6 +23,9 @@ pub(crate) enum Break {
     /// An operator must mend it. A node that meets this as it starts does not start.
     #[error("{0}")]
     Mistake(String),
+    /// The server asks to be left alone for this long.
+    #[error("{0}; it is tried again in {1:.0?}")]
+    Limit(String, Duration),
 }
 
 pub(crate) type Session<T = ()> = Result<T, Break>;
@@ -39,6 +42,11 @@ impl From<starplane_store::Error> for Break {
     }
 }
 
+/// The first cause of an error. Those that wrap it may name a URL, with its password.
+pub(crate) fn root(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root)
+}
+
 /// Runs `work` on this thread, with the timers and sockets that the servers' clients need.
 pub(crate) fn drive<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -51,18 +59,29 @@ pub(crate) fn drive<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
 impl Post {
     /// Runs sessions until one ends well, which it does when the route is to stop.
     pub fn persist(&self, session: impl AsyncFn() -> Session) -> Result<(), String> {
+        self.persist_within(PAUSE_MAX, session)
+    }
+
+    /// Like [`Post::persist`], with pauses that double up to `pause_max`.
+    pub fn persist_within(
+        &self,
+        pause_max: Duration,
+        session: impl AsyncFn() -> Session,
+    ) -> Result<(), String> {
         let sessions = async {
             let mut pause = PAUSE_MIN;
             while !self.is_stopping() {
                 let began = Instant::now();
-                match session().await {
+                let cause = match session().await {
                     Ok(()) => break,
                     Err(Break::Mistake(cause)) if !self.has_started.get() => return Err(cause),
-                    Err(cause) => self.interrupted(&cause.to_string()),
-                }
+                    Err(cause) => cause,
+                };
+                self.interrupted(&cause.to_string());
                 pause =
-                    if began.elapsed() > PAUSE_MAX { PAUSE_MIN } else { PAUSE_MAX.min(2 * pause) };
-                sleep(pause).or(self.stopping()).await;
+                    if began.elapsed() > pause_max { PAUSE_MIN } else { pause_max.min(2 * pause) };
+                let asked = if let Break::Limit(_, wait) = cause { wait } else { Duration::ZERO };
+                sleep(pause.max(asked)).or(self.stopping()).await;
             }
             Ok(())
         };

@@ -3,7 +3,7 @@
 use super::Station;
 use super::post::Post;
 use crate::zeromq::patterns::{self, Relays};
-use crate::{couchdb, rabbitmq};
+use crate::{couchdb, rabbitmq, sources};
 use futures_lite::FutureExt;
 use starplane_pipeline::transport::{Pattern, Transport};
 use starplane_runtime::supervision::{Actor, Fault, Life, Reason, panic_text};
@@ -74,6 +74,7 @@ impl Supervised {
             (Station::Node(gateway), Pattern::Mirror) => {
                 post.persist(async || couchdb::mirror(&post, gateway).await)
             }
+            (Station::Node(gateway), Pattern::Source) => sources::serve(&post, gateway),
             (station, _) => {
                 patterns::serve(post, station, &self.relays).map_err(|it| it.to_string())
             }

@@ -76,7 +76,8 @@ impl<T: 'static> Inflows<T> {
         let (plan, is_deaf) = (self.duty.plan(), self.is_deaf);
         let (grant, decoding) = (&plan.peers[channel.peer].grant, plan.decoding.clone());
         let (restricted, usual) = (channel.restricted, grant.terms(self.gateway.plan()));
-        let mut terms = Terms { decoding, restricted, waits: is_deaf, is_deaf, ..usual };
+        let mut terms =
+            Terms { decoding, restricted, waits: is_deaf, is_deaf, may_hold: is_deaf, ..usual };
         if channel.replaces {
             terms.intent = starplane_store::Intent::Replace;
         }

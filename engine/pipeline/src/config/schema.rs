@@ -39,6 +39,35 @@ pub struct Node {
     pub domains: BTreeMap<Name, Domain>,
     pub actors: BTreeMap<Name, Actor>,
     pub datasets: BTreeMap<Name, Dataset>,
+    pub tools: BTreeMap<Name, Tool>,
+    pub sources: Vec<Spanned<Source>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tool {
+    pub routes: BTreeMap<Name, Route>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Source {
+    pub name: Option<Name>,
+    pub format: Option<Name>,
+    pub dataset: Option<Name>,
+    pub connect: Option<Name>,
+    pub listen: Option<Name>,
+    pub queue: Option<Name>,
+    pub plaintext: Flag,
+    pub required: Flag,
+    pub sensor: Option<Name>,
+    pub position: Option<Spanned<[f64; 2]>>,
+    pub interval_ms: Number,
+    pub session_gap_ms: Number,
+    pub silence_ms: Number,
+    pub stream: Option<Name>,
+    pub token: Option<Name>,
+    pub supervision: Supervision,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,6 +146,11 @@ pub struct Zeromq {
     pub topics: Names,
     pub format: Option<Name>,
     pub dataset: Option<Name>,
+    pub sensor: Option<Name>,
+    pub position: Option<Spanned<[f64; 2]>>,
+    pub interval_ms: Number,
+    pub session_gap_ms: Number,
+    pub silence_ms: Number,
     pub forward_to: Option<Name>,
     pub service: Option<Name>,
     pub publish_derived: Flag,

@@ -128,6 +128,9 @@ pub struct RouteInfo {
     pub dataset: String,
     /// The dtypes.
     pub dtypes: Vec<String>,
+    /// If it is only for those that one tool made, that tool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     /// The subdomain that they go to.
     pub to: String,
     /// The first of these fields that a document has is its key.

@@ -25,7 +25,13 @@ impl Flow<'_> {
 
     /// What can come of a node.
     fn next(&self, node: usize) -> Vec<usize> {
-        let route = self.routes.get(node);
+        match self.routes.get(node) {
+            Some(route) => route.variants().flat_map(|it| self.next_by(node, Some(it))).collect(),
+            None => self.next_by(node, None),
+        }
+    }
+
+    fn next_by(&self, node: usize, route: Option<&Route>) -> Vec<usize> {
         let actor =
             &self.plan.actors[route.map_or_else(|| node - self.dtypes.len(), |it| it.actor)];
         let workflows = actor.workflows.iter();

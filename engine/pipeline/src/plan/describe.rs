@@ -13,10 +13,11 @@ impl Plan {
     pub fn route_list(&self) -> Vec<RouteInfo> {
         let mut list = Vec::<RouteInfo>::new();
         for (dataset, dtype, route) in self.distinct_routes() {
-            let Route { actor, restricted, transforms, keys } = route;
+            let Route { actor, restricted, transforms, keys, tool, .. } = route;
             let info = RouteInfo {
                 dataset: dataset.into(),
                 dtypes: Vec::new(),
+                tool: tool.clone(),
                 to: self.actors[*actor].id.clone(),
                 key: keys.iter().map(|(path, _)| path.clone()).chain(["_id".into()]).collect(),
                 transforms: transforms.iter().map(|binding| binding.name().into()).collect(),
@@ -77,9 +78,10 @@ impl Plan {
     }
 
     fn dtype_list(&self, route: &RouteInfo) -> String {
-        match route.dtypes.len() > self.contract.dtypes().len() / 2 {
-            true => "any other dtype".into(),
-            false => route.dtypes.join(", "),
+        match &route.tool {
+            _ if route.dtypes.len() > self.contract.dtypes().len() / 2 => "any other dtype".into(),
+            Some(tool) => format!("{} of {}", route.dtypes.join(", "), quote(tool)),
+            None => route.dtypes.join(", "),
         }
     }
 
@@ -129,6 +131,13 @@ fn write_transport(f: &mut Formatter, route: &TransportPlan) -> fmt::Result {
     if let Some(child) = &route.child {
         let mebibytes = child.memory_bytes_max >> 20;
         return writeln!(f, "  {name}: the domain runs in a child process, within {mebibytes} MiB");
+    } else if let (Some(_), Some(decoding)) = (&route.feed, &route.decoding) {
+        let how = if *binds { "listens on" } else { "connects to" };
+        return writeln!(
+            f,
+            "  {name}: a source of {}; {how} {}",
+            decoding.format, route.addresses[0]
+        );
     } else if !pattern.is_zeromq() {
         return writeln!(f, "  {name}: {pattern}; connects to {}", route.addresses[0]);
     }

@@ -48,7 +48,7 @@ impl Plan {
             } else {
                 VALIDATION_SHARES
             },
-            decoders: config.catalog.decoders.clone(),
+            catalog: config.catalog.clone(),
             contract: Contract::starintel().into(),
             blueprint: config.blueprint.clone(),
             transports: Vec::new(),
@@ -65,6 +65,7 @@ impl Plan {
         config.check_cycles(&plan)?;
         config.link_stack(&mut plan, overrides)?;
         config.link_transports(&mut plan, overrides)?;
+        config.link_sources(&mut plan, overrides)?;
         for actor in &plan.actors {
             let unheard =
                 actor.sends_to.iter().filter(|to| plan.actors.iter().all(|it| it.id != **to));

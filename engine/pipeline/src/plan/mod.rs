@@ -8,6 +8,7 @@ mod describe;
 mod link;
 mod routes;
 mod security;
+pub(crate) mod sources;
 pub(crate) mod stack;
 mod stack_links;
 mod transforms;
@@ -16,16 +17,15 @@ mod transports;
 
 pub(crate) use link::is_name;
 
+use crate::Catalog;
 use crate::config::Blueprint;
 use crate::transform::{Aggregate, Binding};
-use crate::workflow::{Installed, StateLimits};
-use crate::{Decoder, Decoding};
+use crate::workflow::{Installed, Message, StateLimits};
 use hashbrown::HashMap;
 use starplane_codec::{Contract, Document, Dtype, Limits, Selector, Span, Validator, json};
 use starplane_runtime::supervision::{Class, Policy};
 use starplane_runtime::{CoreMap, OverloadPolicy};
 use starplane_store::{Options, Routing};
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -147,6 +147,10 @@ pub struct Route {
     pub transforms: Vec<Binding>,
     /// The first of these that a document has is its key.
     pub(crate) keys: Vec<(String, Selector)>,
+    /// What is done instead with those that some tools made, and where a document names its tool.
+    pub(crate) by_tool: Option<(Selector, Vec<Route>)>,
+    /// For one of those, its tool.
+    pub(crate) tool: Option<String>,
 }
 
 /// What a node does.
@@ -181,7 +185,7 @@ pub struct Plan {
     pub(crate) blueprint: Blueprint,
     pub(crate) validation_shares: usize,
     contract: Arc<Contract>,
-    decoders: BTreeMap<&'static str, Arc<dyn Decoder>>,
+    catalog: Catalog,
     /// The routes of each dtype: first for any dataset, and then for each that has a manifest.
     tables: Vec<(String, Vec<Route>)>,
     table_of: HashMap<Box<[u8]>, usize>,
@@ -198,25 +202,9 @@ impl Plan {
         Validator::new(self.contract.clone(), limits)
     }
 
-    /// How to read input of a format. StarIntel documents need no decoding.
-    pub fn decoding(
-        &self,
-        format: &str,
-        dataset: Option<&str>,
-    ) -> Result<Option<Decoding>, String> {
-        let format = format.to_lowercase();
-        match (self.decoders.get_key_value(&*format), dataset) {
-            (Some((name, decoder)), _) => Ok(Some(Decoding::new(decoder, dataset.unwrap_or(name)))),
-            (None, None) if format == "starintel" => Ok(None),
-            (None, Some(_)) if format == "starintel" => {
-                Err("StarIntel documents name their own dataset; leave that option out".into())
-            }
-            (None, _) => {
-                let known = std::iter::once("starintel").chain(self.decoders.keys().copied());
-                let fix = crate::config::choose_from(&format, known);
-                Err(format!("{} is not a format; {fix}", starplane_codec::quote(&format)))
-            }
-        }
+    /// The code that it was linked with.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
     /// The position of the actor with this ID.
@@ -233,13 +221,30 @@ impl Plan {
     #[inline]
     pub fn route(&self, document: &Document) -> &Route {
         if self.table_of.is_empty() {
-            return &self.tables[0].1[document.dtype.index()];
+            return self.tables[0].1[document.dtype.index()].for_tool_of(document);
         }
         let dataset = json::decode_bytes(document.span(Selector::DATASET).of(document.json));
-        self.route_in(&dataset, document.dtype)
+        self.route_in(&dataset, document.dtype).for_tool_of(document)
     }
 
-    /// Like [`Plan::route`], by the names in a record's header.
+    /// Where a message goes, and what the store is to keep with it.
+    pub(crate) fn route_message(&self, envelope: &Document) -> (Route, Routing) {
+        let message = envelope.find(Message::PATH);
+        let field = |name| json::find(message?, name);
+        let [to, key] = ["to", "key"].map(|name| field(name).expect("the engine wrote it"));
+        let start = envelope.json.element_offset(&key[0]).expect("it is in the envelope");
+        let actor = self.actor(&json::decode(to));
+        let domain = actor.and_then(|actor| self.actors[actor].domain);
+        let restricted = domain.is_none_or(|domain| self.domains[domain].restricted)
+            || self.restricts_any_of(&envelope.dataset());
+        let (key, route) = (Span::new(start, start + key.len()), actor.map_or(0, tag));
+        (
+            Route { actor: actor.unwrap_or(0), restricted, ..Route::default() },
+            Routing { key, route, restricted, ..Routing::default() },
+        )
+    }
+
+    /// Like [`Plan::route`], by the names in a record's header, and so for no tool in particular.
     pub fn route_by_name(&self, dataset: &str, dtype: &str) -> Option<&Route> {
         Some(self.route_in(dataset.as_bytes(), self.contract.dtype(dtype)?))
     }
@@ -281,6 +286,21 @@ impl ActorPlan {
 }
 
 impl Route {
+    #[inline]
+    fn for_tool_of(&self, document: &Document) -> &Self {
+        let Some((selector, routes)) = &self.by_tool else { return self };
+        let Some(tool) = document.token(*selector).map(json::decode_bytes) else { return self };
+        routes
+            .iter()
+            .find(|it| it.tool.as_ref().is_some_and(|own| own.as_bytes() == &*tool))
+            .unwrap_or(self)
+    }
+
+    /// This, and those that stand in its place for some tools.
+    pub(crate) fn variants(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.by_tool.iter().flat_map(|it| &it.1))
+    }
+
     /// Where a document's key is.
     #[inline]
     pub fn key(&self, document: &Document) -> Span {

@@ -2,7 +2,7 @@
 //!
 //! For each of `to` and `key`, the first of these that says it decides: the dataset's route for the
 //! dtype, its route for `*`, and then the same two of the dataset `*`. Any `to` of the operator's
-//! comes before one that is built in.
+//! comes before one that is built in, and a tool's routes come between the two.
 
 use super::link::Linked;
 use super::{ActorPlan, EMIT_DOCUMENTS, Plan, Route};
@@ -16,6 +16,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// Any dataset, or any dtype.
 pub(super) const ANY: &str = "*";
+/// Where a document names the tool that made it.
+const TOOL: &str = "provenance.tool";
 
 impl Config {
     pub(super) fn link_routes(&self, plan: &mut Plan) -> Linked<()> {
@@ -29,10 +31,10 @@ impl Config {
             for (dtype, route) in contract.dtypes().zip(&mut table) {
                 route.keys = self.keys(dataset, dtype, contract)?;
                 let to = self.destination(dataset, contract.dtype_name(dtype));
-                let Some(to) = to.filter(|to| to.get_ref() != "none") else { continue };
-                let target = self.target(to)?;
-                route.restricted = target.restricted;
-                route.actor = plan.actors.iter().position(|it| it.id == target.id).unwrap_or(0);
+                self.aim(route, to, &plan.actors)?;
+                if to.is_none_or(|to| self.sources.is_built_in(to.span())) {
+                    route.by_tool = self.tool_routes(route, dtype, contract, &plan.actors)?;
+                }
             }
             if dataset != ANY {
                 plan.table_of.insert(dataset.as_bytes().into(), plan.tables.len());
@@ -52,6 +54,41 @@ impl Config {
         Ok(())
     }
 
+    fn aim(&self, route: &mut Route, to: Option<&Name>, actors: &[ActorPlan]) -> Linked<()> {
+        let target =
+            to.filter(|to| to.get_ref() != "none").map(|to| self.target(to)).transpose()?;
+        route.restricted = target.as_ref().is_some_and(|it| it.restricted);
+        route.actor =
+            target.and_then(|to| actors.iter().position(|it| it.id == to.id)).unwrap_or(0);
+        Ok(())
+    }
+
+    /// What stands in place of the `usual` route of a dtype, for the documents of some tools.
+    fn tool_routes(
+        &self,
+        usual: &Route,
+        dtype: Dtype,
+        contract: &mut Contract,
+        actors: &[ActorPlan],
+    ) -> Linked<Option<(Selector, Vec<Route>)>> {
+        let (mut selector, mut routes) = (None, Vec::new());
+        for (tool, manifest) in &self.node.tools {
+            let Some(set) = manifest.routes.get(contract.dtype_name(dtype)) else { continue };
+            let mut route = Route { tool: Some(tool.get_ref().clone()), ..usual.clone() };
+            selector = Some(self.select(&Name::new(tool.span(), TOOL.into()), dtype, contract)?);
+            if set.to.is_some() {
+                self.aim(&mut route, set.to.as_ref(), actors)?;
+            }
+            if let Some(paths) = &set.key {
+                let key =
+                    |path: &Name| Ok((path.get_ref().clone(), self.select(path, dtype, contract)?));
+                route.keys = paths.get_ref().iter().map(key).collect::<Linked<_>>()?;
+            }
+            routes.push(route);
+        }
+        Ok(selector.zip(Some(routes)))
+    }
+
     /// The routes that apply, the most particular first, each with its dtype as written.
     fn layers(&self, dataset: &str, dtype: &str) -> impl Iterator<Item = (&Name, &schema::Route)> {
         let manifests = [dataset, ANY].map(|name| self.node.datasets.get(name));
@@ -66,6 +103,8 @@ impl Config {
 
     /// Checks every route that is written, even one that others hide.
     fn check_routes(&self, contract: &Contract) -> Linked<()> {
+        let mut of_tools = self.node.tools.values().flat_map(|tool| tool.routes.keys());
+        of_tools.try_for_each(|dtype| self.dtype(dtype, contract).map(drop))?;
         for (dtype, route) in self.node.datasets.values().flat_map(|dataset| &dataset.routes) {
             if let Some(to) = route.to.as_ref().filter(|to| to.get_ref() != "none") {
                 self.target(to)?;
@@ -179,18 +218,26 @@ impl Plan {
     pub(crate) fn routes(&self) -> impl Iterator<Item = (&str, &'static str, &Route)> {
         self.tables.iter().flat_map(|(dataset, table)| {
             let names = self.contract.dtypes().map(|dtype| self.contract.dtype_name(dtype));
-            names.zip(table).map(|(dtype, route)| (&**dataset, dtype, route))
+            let all =
+                names.zip(table).flat_map(|(dtype, it)| it.variants().map(move |it| (dtype, it)));
+            all.map(|(dtype, route)| (&**dataset, dtype, route))
         })
     }
 
     /// Like [`Plan::routes`], without those that only repeat the route for any dataset.
     pub(crate) fn distinct_routes(&self) -> impl Iterator<Item = (&str, &'static str, &Route)> {
         self.routes().filter(|&(dataset, dtype, route)| {
-            let general = self.route_by_name(ANY, dtype).expect("it is a dtype");
-            let [own, general] =
-                [route, general].map(|it| (it.actor, it.restricted, &it.keys, it.digests()));
+            let [own, general] = [route, self.general(dtype, route)]
+                .map(|it| (it.actor, it.restricted, &it.keys, it.digests(), it.by_tool.is_some()));
             dataset == ANY || own != general
         })
+    }
+
+    /// The route for any dataset that a dataset's own stands in place of.
+    fn general(&self, dtype: &str, own: &Route) -> &Route {
+        let mut all = self.route_by_name(ANY, dtype).expect("it is a dtype").variants();
+        let usual = all.next().expect("each is its own first");
+        all.find(|it| it.tool == own.tool).unwrap_or(usual)
     }
 
     /// The dtypes that reach an actor, and those that it may make of them.
@@ -205,17 +252,22 @@ impl Plan {
         let (mut all, mut own) = (String::new(), vec![String::new(); self.actors.len()]);
         self.actors.iter().for_each(|actor| all += &format!("{}\n", actor.id));
         for (dataset, dtype, route) in self.distinct_routes() {
-            let general = self.route_by_name(ANY, dtype).expect("it is a dtype");
+            let (general, tool) =
+                (self.general(dtype, route), route.tool.as_deref().unwrap_or_default());
             let keys: Vec<_> = route.keys.iter().map(|(path, _)| &**path).collect();
             let (actor, restricted) = (&self.actors[route.actor].id, route.restricted);
             let line = format!(
-                "{}:{dataset} {dtype} {actor} {restricted} {}\n",
+                "{}:{dataset} {dtype}{tool} {actor} {restricted} {}\n",
                 dataset.len(),
                 keys.join(" ")
             );
             let _ = writeln!(all, "{line}{}", route.digests().join(" "));
-            if dataset == ANY || (route.actor, &route.keys) != (general.actor, &general.keys) {
-                [route.actor, general.actor].into_iter().for_each(|actor| own[actor] += &line);
+            let [mine, others] =
+                [route, general].map(|it| (it.actor, &it.keys, it.by_tool.is_some()));
+            if dataset == ANY || mine != others {
+                let usual = self.route_by_name(dataset, dtype).expect("it is a dtype");
+                let touched = usual.variants().chain(general.variants()).map(|it| it.actor);
+                touched.for_each(|actor| own[actor] += &line);
             }
         }
         self.routing_digest = xxh3_64(all.as_bytes());

@@ -209,7 +209,9 @@ impl Config {
                 (&[Read, Write, Dispatch], &[Read, Write, Dispatch, Status, Control])
             }
             Pattern::StarRouter => (&[], &[Read, Write, Dispatch, Status, Control]),
-            Pattern::Consumer | Pattern::Publisher | Pattern::Mirror => (&[], &[]),
+            Pattern::Consumer | Pattern::Publisher | Pattern::Mirror | Pattern::Source => {
+                (&[], &[])
+            }
             Pattern::Router => (
                 if is_known { &[Admin] } else { &[] },
                 &[Admin, Read, Write, Dispatch, Restricted, Status, Control, Host],

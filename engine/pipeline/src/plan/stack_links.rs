@@ -268,11 +268,15 @@ fn route(name: &str, pattern: Pattern, address: &str, required: Option<bool>) ->
     }
 }
 
+/// Whether a server is on this host.
+pub(super) fn is_near(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback())
+}
+
 fn exposure(url: &Url) -> Option<String> {
-    let host = url.host_str()?.trim_matches(['[', ']']);
-    let is_near = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
     let (scheme, address) = (url.scheme(), shown(url));
-    (!is_near && !scheme.ends_with('s')).then(|| {
+    (!is_near(url) && !scheme.ends_with('s')).then(|| {
         format!("the password and documents go to {address} unencrypted; use {scheme}s://")
     })
 }

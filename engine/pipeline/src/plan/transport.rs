@@ -1,6 +1,7 @@
 //! A route to other processes, as it is planned.
 
 use super::curve::{CurveKey, KeyPair};
+use super::sources::Feed;
 use crate::{Decoding, Grant, Scope};
 use serde::{Deserialize, Serialize};
 use starplane_runtime::supervision::Policy;
@@ -35,6 +36,9 @@ pub enum Pattern {
     /// Sends the log on to CouchDB.
     #[serde(skip_deserializing)]
     Mirror,
+    /// Takes records of another format from a live feed.
+    #[serde(skip_deserializing)]
+    Source,
 }
 
 impl Pattern {
@@ -45,7 +49,7 @@ impl Pattern {
 
     /// Whether it is one of ZeroMQ's.
     pub fn is_zeromq(self) -> bool {
-        !matches!(self, Self::Consumer | Self::Publisher | Self::Mirror)
+        !matches!(self, Self::Consumer | Self::Publisher | Self::Mirror | Self::Source)
     }
 
     /// Whether documents leave by it, and none come in.
@@ -135,7 +139,7 @@ pub struct TransportPlan {
     pub high_water_mark: usize,
     /// The longest message.
     pub message_bytes_max: usize,
-    /// How long its requests may take.
+    /// How long its requests may take, or a receiver may be silent.
     pub timeout: Duration,
     /// If it sends only some dtypes, those.
     pub dtypes: Option<Vec<String>>,
@@ -143,6 +147,8 @@ pub struct TransportPlan {
     pub topics: Vec<String>,
     /// How its messages become documents, if they are not.
     pub decoding: Option<Decoding>,
+    /// For a source, where its records come from.
+    pub feed: Option<Feed>,
     /// For the proxy, the name of the `xpub` route that it passes events to.
     pub forward_to: Option<String>,
     /// Its name as a Star Router service.
@@ -181,6 +187,7 @@ impl TransportPlan {
             dtypes: None,
             topics: vec![String::new()],
             decoding: None,
+            feed: None,
             forward_to: None,
             service: "starplane".into(),
             publishes_derived: false,
@@ -218,7 +225,7 @@ impl TransportPlan {
             Pattern::Push | Pattern::Xpub | Pattern::Dealer => peer.may_listen,
             Pattern::Pull | Pattern::Xsub => peer.grant.has(Scope::Write),
             Pattern::Router | Pattern::StarRouter => !peer.grant.scopes.is_empty(),
-            Pattern::Consumer | Pattern::Publisher | Pattern::Mirror => false,
+            Pattern::Consumer | Pattern::Publisher | Pattern::Mirror | Pattern::Source => false,
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Linking `[[zeromq]]`, and the routes of domains that run in other processes.
 
 use super::link::{Linked, NAMES, is_name};
+use super::sources::ReadingSettings;
 use super::transport::{ChildPlan, Codec, Pattern, Security, TransportPlan};
 use super::{Overrides, Plan, Purpose};
+use crate::Timing;
 use crate::config::Config;
 use crate::config::schema::{self, Name, Zeromq};
 use std::ops::Range;
@@ -93,8 +95,11 @@ impl Config {
         }
         let (pattern, is_plain) = (route.pattern, !route.is_for_domain);
         let is_star = pattern == Pattern::StarRouter;
-        let decodes =
-            matches!(pattern, Pattern::Pull | Pattern::Router) && route.codec == Codec::Ndjson;
+        let decodes = match pattern {
+            Pattern::Pull | Pattern::Router => route.codec == Codec::Ndjson,
+            Pattern::Xsub => route.codec == Codec::Ndjson && set.forward_to.is_none(),
+            _ => is_star && !route.binds,
+        };
         let uses = [
             (at(&set.name).or(at(&set.pattern)).or(at(&set.loss_tolerant)), is_plain),
             (at(&set.scopes).or(at(&set.datasets)).or(at(&set.domains)), is_plain),
@@ -106,7 +111,7 @@ impl Config {
             (at(&set.dtypes), is_plain && pattern.is_outward() || is_star),
             (at(&set.topics), pattern == Pattern::Xsub || is_star && !route.binds),
             (at(&set.forward_to), pattern == Pattern::Xsub),
-            (at(&set.format).or(at(&set.dataset)), decodes),
+            (set.reading().span(), decodes),
             (at(&set.timeout_ms), pattern == Pattern::Dealer),
             (at(&set.high_water_mark), !matches!(pattern, Pattern::Pull | Pattern::Xsub)),
         ];
@@ -185,15 +190,11 @@ impl Config {
         }
         if let Some(topics) = &set.topics {
             route.topics = topics.get_ref().iter().map(text).collect();
-        } else if route.pattern == Pattern::Xsub && set.forward_to.is_none() {
+        } else if route.pattern == Pattern::Xsub && set.forward_to.is_none() && set.format.is_none()
+        {
             route.topics = vec!["documents.new.".into(), "documents.updated.".into()];
         }
-        if let Some(written) = set.format.as_ref().or(set.dataset.as_ref()) {
-            let format = set.format.as_ref().map_or("starintel", |it| it.get_ref());
-            let decoding = plan.decoding(format, set.dataset.as_ref().map(|it| &**it.get_ref()));
-            route.decoding =
-                decoding.or_else(|fix| self.refuse(written.span(), "is not valid", fix))?;
-        }
+        route.decoding = self.decoding(&set.reading(), &route.name, Timing::Relayed)?;
         if let Some(service) = &set.service {
             route.service = text(service);
             if !is_name(&route.service) || route.service.contains('-') {
@@ -262,6 +263,16 @@ impl Config {
         let shards = plan.actors.iter().filter(|it| it.id.split('/').next() == Some(name));
         route.high_water_mark = route.high_water_mark.max(shards.map(|it| 32 * it.shards).sum());
         Ok(Some(TransportPlan { required, ..route }))
+    }
+}
+
+impl Zeromq {
+    fn reading(&self) -> ReadingSettings<'_> {
+        ReadingSettings {
+            texts: [&self.format, &self.dataset, &self.sensor],
+            position: &self.position,
+            times: [&self.interval_ms, &self.session_gap_ms, &self.silence_ms],
+        }
     }
 }
 

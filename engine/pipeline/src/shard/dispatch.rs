@@ -13,7 +13,7 @@
 //! `done`.
 
 use super::lane::{Inboxes, Lane, Load, Parcel, Track};
-use crate::plan::{Plan, tagged};
+use crate::plan::{Plan, Route, tagged};
 use crate::transport::Transport;
 use crate::workflow::Message;
 use starplane_codec::json;
@@ -30,11 +30,12 @@ const SINKS_MAX: usize = 44;
 
 /// Who works on a record.
 #[derive(Clone, Copy)]
-pub(super) struct Pick {
-    pub actor: usize,
-    /// Its key's slot. It has none if it was labelled under other routes: each shard of the actor
-    /// then works its key out.
-    pub slot: Option<Slot>,
+pub(super) enum Pick {
+    /// This actor's shard that has this slot.
+    Owner(usize, Slot),
+    /// It was labelled under other routes. Each shard of each actor that has a bit here works out
+    /// whether it is its own.
+    AnyOf(u64),
 }
 
 /// Tells who works on each record.
@@ -58,14 +59,14 @@ impl Picker {
             _ => return None,
         }
         if self.is_outdated(logged) {
-            return Some(Pick { actor: self.actor_today(logged)?, slot: None });
+            return self.actors_today(logged).map(Pick::AnyOf);
         }
         // A new version with nothing to transform may still have to retract something.
         let is_update = logged.replaces.is_some();
         let actor = tagged(logged.label.route()).or(is_update.then_some(0));
         // A tombstone's tombstone may carry on a label of any age, and has no work in it.
         let actor = actor.filter(|&actor| actor < self.plan.actors.len())?;
-        Some(Pick { actor, slot: Some(logged.label.key_slot()) })
+        Some(Pick::Owner(actor, logged.label.key_slot()))
     }
 
     /// Whether a record was labelled under other routes. A tombstone has the label of what it
@@ -77,14 +78,15 @@ impl Picker {
     }
 
     #[cold]
-    fn actor_today(&self, logged: &Logged) -> Option<usize> {
+    fn actors_today(&self, logged: &Logged) -> Option<u64> {
         if logged.label.kind == Kind::Message {
             let to = json::find(json::find(logged.body, Message::PATH)?, "to")?;
-            return self.plan.actor(&json::decode(to));
+            return Some(1 << self.plan.actor(&json::decode(to))?);
         }
         let route = self.plan.route_by_name(&logged.dataset(), &logged.dtype())?;
-        let has_work = route.actor > 0 || !route.transforms.is_empty() || logged.replaces.is_some();
-        has_work.then_some(route.actor)
+        let has_work =
+            |it: &&Route| it.actor > 0 || !it.transforms.is_empty() || logged.replaces.is_some();
+        Some(route.variants().filter(has_work).fold(0, |actors, it| actors | 1 << it.actor))
     }
 }
 
@@ -164,14 +166,17 @@ impl Dispatch {
 
     fn sort(&mut self, frame: &Frame) {
         for (position, logged) in (0..).zip(frame.records()) {
-            let Some(Pick { actor, slot }) = self.picker.pick(&logged) else { continue };
-            let shares = &mut self.shares[actor];
-            match slot.map(|slot| slot.shard(shares.len())) {
-                Some(shard) => {
-                    shares[shard].picks.push(position);
-                    shares[shard].load.count(logged.body.len());
+            match self.picker.pick(&logged) {
+                Some(Pick::Owner(actor, slot)) => {
+                    let shard = slot.shard(self.shares[actor].len());
+                    self.shares[actor][shard].picks.push(position);
+                    self.shares[actor][shard].load.count(logged.body.len());
                 }
-                None => shares.iter_mut().for_each(|share| share.picks.push(position)),
+                Some(Pick::AnyOf(actors)) => {
+                    let meant = (0..).zip(&mut self.shares).filter(|it| actors >> it.0 & 1 == 1);
+                    meant.flat_map(|it| it.1).for_each(|share| share.picks.push(position));
+                }
+                None => {}
             }
         }
     }

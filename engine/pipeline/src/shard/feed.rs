@@ -2,6 +2,7 @@
 //! disk. It sees the same records either way.
 
 use super::Shared;
+use super::dispatch::Pick;
 use super::lane::{Load, Parcel, Track};
 use starplane_runtime::mailbox::Receiver;
 use starplane_store::{Error, Frame};
@@ -96,9 +97,11 @@ impl Feed {
         let (Place { actor, shard, shards }, mut picks, mut load) =
             (self.place, Vec::new(), Load::default());
         for (position, logged) in (0..).zip(frame.records()) {
-            match shared.picker.pick(&logged).filter(|pick| pick.actor == actor).map(|it| it.slot) {
-                Some(Some(slot)) if slot.shard(shards) == shard => load.count(logged.body.len()),
-                Some(None) => {}
+            match shared.picker.pick(&logged) {
+                Some(Pick::Owner(owner, slot)) if (owner, slot.shard(shards)) == (actor, shard) => {
+                    load.count(logged.body.len())
+                }
+                Some(Pick::AnyOf(actors)) if actors >> actor & 1 == 1 => {}
                 _ => continue,
             }
             picks.push(position);

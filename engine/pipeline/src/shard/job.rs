@@ -25,6 +25,8 @@ pub(super) struct Job<'a> {
     pub kind: Kind,
     pub want: Want,
     pub restricted: bool,
+    /// Whether anything was stored under its ID before.
+    pub replaces: bool,
     /// The JSON token of its key, and that key's digest and slot.
     pub key: &'a [u8],
     pub digest: u128,
@@ -62,7 +64,7 @@ impl<'a> Job<'a> {
         let (mut key, mut slot) = (logged.key(), logged.label.key_slot());
         if shared.picker.is_outdated(logged) && kind != Kind::Message {
             let source = validator.check(body).expect("a stored document is valid");
-            let route = plan.route(&source);
+            let route = Some(plan.route(&source)).filter(|it| it.actor == place.actor)?;
             key = route.key(&source).of(body);
             slot = Slot::of_key(&json::decode_bytes(key));
             restricted |= route.restricted;
@@ -79,6 +81,7 @@ impl<'a> Job<'a> {
                 Some(brief) => brief.key,
                 None => shared.store.key_digest(&json::decode_bytes(key)),
             },
+            replaces: logged.replaces.is_some(),
             version: logged.version(),
             fresh: logged.document.zip(logged.brief),
             previous: previous.filter(has_followers).map(|previous| &*previous.body),

@@ -2,12 +2,10 @@
 
 use super::Shared;
 use super::output::{Failure, Notes, Retraction};
-use crate::plan::{Plan, tag};
 use crate::transform::Purpose;
-use crate::workflow::Message;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use starplane_codec::{Category, Document, Refusal, Span, Validator, json};
+use starplane_codec::{Category, Refusal, Span, Validator};
 use starplane_store::{Address, Batch, Content, Intent, Kind, Origin, Outcome, Receipt, Routing};
 use std::ops::{AddAssign, Sub};
 
@@ -113,7 +111,7 @@ impl Made {
                     (Intent::Mention(address), Routing { route: 0, keep_fields: false, ..routed() })
                 }
                 Purpose::Follow | Purpose::Stand => (Intent::Follow(address), routed()),
-                Purpose::Message => (Intent::Message(address), message_routing(plan, &document)),
+                Purpose::Message => (Intent::Message(address), plan.route_message(&document).1),
             };
             routing.restricted |= restricted;
             batch.document(document, intent, routing, origin);
@@ -126,19 +124,5 @@ impl Made {
             batch.quarantine(Content::Whole(record.into()), &refusal, Origin { file, line: 0 });
         }
         (Some(batch.finish()), done)
-    }
-}
-
-fn message_routing(plan: &Plan, envelope: &Document) -> Routing {
-    let field = |name| json::find(envelope.find(Message::PATH)?, name);
-    let [to, key] = ["to", "key"].map(|name| field(name).expect("the engine wrote it"));
-    let start = envelope.json.element_offset(&key[0]).expect("it is in the envelope");
-    let actor = plan.actor(&json::decode(to));
-    let domain = actor.and_then(|actor| plan.actors[actor].domain);
-    Routing {
-        key: Span::new(start, start + key.len()),
-        route: actor.map_or(0, tag),
-        restricted: domain.is_none_or(|domain| plan.domains[domain].restricted),
-        ..Routing::default()
     }
 }

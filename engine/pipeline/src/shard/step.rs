@@ -30,17 +30,18 @@ impl Step<'_> {
         output: &mut Output,
         source: Document,
     ) -> Result<(), Fault> {
-        let (&Job { kind, restricted, slot, fresh, .. }, message) =
+        let (&Job { kind, restricted, replaces, slot, fresh, .. }, message) =
             (self.job, self.message(source));
         let dtype = self.scene.setting.plan.contract().dtype_name(source.dtype);
         let (body, trace) = match (&message, kind) {
-            (Some(message), _) => (Body::Message(message), message.trace),
+            (Some(message), _) if message.trace > 0 => (Body::Message(message), message.trace),
+            (Some(message), _) => (Body::Message(message), self.job.trace),
             (None, Kind::Tombstone) => (Body::Deletion(source), self.job.trace),
             (None, _) => (Body::Document(source), self.job.trace),
         };
         let time = fresh.map_or_else(|| source.updated(), |(_, brief)| brief.updated);
         let (key, address) = ((self.job.key, self.job.digest), self.job.address.get());
-        let event = Event { trace, body, source, key, time, address, restricted };
+        let event = Event { trace, body, dtype, replaces, source, key, time, address, restricted };
         for machine in machines {
             if (message.is_some() || machine.workflow.takes(dtype))
                 && machine.advance(slot, event.address)
@@ -56,7 +57,7 @@ impl Step<'_> {
         (self.job.kind == Kind::Message).then(|| {
             let message =
                 envelope.find(Message::PATH).and_then(|it| serde_json::from_slice(it).ok());
-            message.expect("a message was read back before it was sent")
+            message.expect("the engine wrote it")
         })
     }
 

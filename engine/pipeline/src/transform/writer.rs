@@ -27,10 +27,13 @@ impl<'a> Writer<'a> {
             Role::Placeholder => (Purpose::Mention, Some(1)),
             Role::Follower => (Purpose::Follow, None),
         };
-        self.envelope(purpose, version, id, dtype, members);
+        self.envelope(purpose, version, id, dtype, |out| {
+            members(out.raw(r#""sources":[],"evidence":[],"#))
+        });
     }
 
     /// Like [`Writer::document`], for any purpose. Without a version, it takes the source's.
+    /// `members` writes `sources` and `evidence` too.
     pub(crate) fn envelope(
         &mut self,
         purpose: Purpose,
@@ -53,7 +56,7 @@ impl<'a> Writer<'a> {
         if self.source.token(Selector::HANDLING).is_some() {
             self.raw(r#","handling":"#).copy(Selector::HANDLING);
         }
-        members(self.raw(r#","sources":[],"evidence":[],"#));
+        members(self.raw(","));
         let json = Span::new(start, self.raw("}").drafts.bytes());
         self.drafts.places.push(Place { purpose, id, json });
     }

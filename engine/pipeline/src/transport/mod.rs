@@ -6,6 +6,7 @@ mod link;
 mod meter;
 
 pub use crate::plan::curve::{CurveKey, KeyPair};
+pub use crate::plan::sources::{Feed, MastodonFeed};
 pub use crate::plan::stack::{
     CouchPlan, Exchanges, Queues, RabbitPlan, Role, RoutingKeys, Template, Tls,
 };

@@ -3,7 +3,7 @@
 use super::{Event, Installed, Message, Rejection};
 use crate::plan::{ActorPlan, EMIT_DOCUMENTS, Plan, SEND_MESSAGES};
 use crate::transform::{Drafts, HttpUrl, Purpose, Writer};
-use serde_json::{Value, json};
+use serde::Serialize;
 use starplane_codec::Selector;
 use starplane_runtime::supervision::HandleError;
 
@@ -29,6 +29,22 @@ pub struct Effects<'a> {
     pub(crate) retracted: Vec<String>,
 }
 
+/// What a document may have beside its `data`.
+pub struct Members<'a, S, I> {
+    /// Its `sources`.
+    pub sources: &'a [S],
+    /// Its `identifiers`.
+    pub identifiers: &'a [I],
+    /// The latitude and longitude in its `geospatial`.
+    pub position: Option<[f64; 2]>,
+}
+
+impl<S, I> Default for Members<'_, S, I> {
+    fn default() -> Self {
+        Self { sources: &[], identifiers: &[], position: None }
+    }
+}
+
 impl Effects<'_> {
     /// Makes a document with this `data`. It has the event's dataset, time and `handling`, and
     /// replaces any that was made under its ID from an earlier event.
@@ -37,7 +53,19 @@ impl Effects<'_> {
         dtype: &str,
         id: &str,
         version: u64,
-        data: &Value,
+        data: &impl Serialize,
+    ) -> Result<(), Rejection> {
+        self.emit_with(dtype, id, version, data, &Members::<(), ()>::default())
+    }
+
+    /// Like [`Effects::emit`], for a document with more than `data`.
+    pub fn emit_with(
+        &mut self,
+        dtype: &str,
+        id: &str,
+        version: u64,
+        data: &impl Serialize,
+        members: &Members<impl Serialize, impl Serialize>,
     ) -> Result<(), Rejection> {
         self.require(EMIT_DOCUMENTS)?;
         if !self.workflow.emits.contains(&dtype) {
@@ -46,6 +74,17 @@ impl Effects<'_> {
         let (name, is_direct) =
             (self.workflow.name, !matches!(self.event.body, super::Body::Message(_)));
         self.write(Purpose::Stand, version, id, dtype, |out| {
+            out.raw(r#""sources":"#).value(&members.sources).raw(",");
+            if let Some([lat, lon]) = &members.position {
+                out.raw(r#""geospatial":{"lat":"#)
+                    .value(lat)
+                    .raw(r#","lon":"#)
+                    .value(lon)
+                    .raw("},");
+            }
+            if !members.identifiers.is_empty() {
+                out.raw(r#""identifiers":"#).value(&members.identifiers).raw(",");
+            }
             if is_direct {
                 out.raw(r#""lineage":{"source_document_ids":["#).copy(Selector::ID).raw("]},");
             }
@@ -65,7 +104,7 @@ impl Effects<'_> {
 
     /// Sends `payload` to a key of a domain or subdomain, which the actor's manifest must list in
     /// `sends_to`. It is logged even if that domain is disabled.
-    pub fn send(&mut self, to: &str, key: &str, payload: Value) -> Result<(), Rejection> {
+    pub fn send(&mut self, to: &str, key: &str, payload: &impl Serialize) -> Result<(), Rejection> {
         self.require(SEND_MESSAGES)?;
         let Setting { actor, generation, .. } = *self.setting;
         let is_meant = |id: &&String| *id == to || id.strip_suffix("/default") == Some(to);
@@ -75,12 +114,9 @@ impl Effects<'_> {
         let (&Event { address, trace, .. }, from) = (self.event, actor.id.clone());
         let id =
             format!("{address} {} {} {}", from.replace('/', "."), self.workflow.name, self.made());
-        let message = Message { to: to.clone(), key: key.into(), from, generation, trace, payload };
-        let message = json!(message);
-        // The reader's limit on nesting is lower than the writer's.
-        serde_json::from_str::<Message>(&message.to_string())?;
-        self.write(Purpose::Message, 1, &id, "document", |out| {
-            out.text(Message::PATH).raw(":").value(&message).raw(r#","data":{}"#);
+        let message = Message { from, generation, trace, ..Message::new(to, key, payload)? };
+        self.write(Purpose::Message, 1, &id, Message::DTYPE, |out| {
+            out.raw(r#""sources":[],"data":{},"#).text(Message::PATH).raw(":").value(&message);
         })
     }
 
@@ -113,7 +149,9 @@ impl Effects<'_> {
     ) -> Result<(), Rejection> {
         let (count, limits) = (self.drafts.len(), self.setting.plan.aggregate);
         let mut out = Writer::new(self.event.source, &[], self.drafts);
-        out.envelope(purpose, Some(version), id, dtype, members);
+        out.envelope(purpose, Some(version), id, dtype, |out| {
+            members(out.raw(r#""evidence":[],"#))
+        });
         if self.made() <= limits.outputs
             && self.drafts.bytes() - self.before.1 <= limits.output_bytes
         {

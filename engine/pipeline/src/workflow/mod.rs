@@ -8,13 +8,14 @@
 mod effects;
 mod table;
 
-pub use effects::Effects;
 pub(crate) use effects::Setting;
+pub use effects::{Effects, Members};
 pub(crate) use table::{Setback, StateLimits, Table};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 use starplane_codec::{Document, json};
 use std::borrow::Cow;
 use std::ops::Range;
@@ -65,6 +66,11 @@ pub struct Event<'a> {
     pub trace: u64,
     /// What happened.
     pub body: Body<'a>,
+    /// The document's dtype.
+    pub dtype: &'static str,
+    /// Whether anything was stored under the document's ID before: an earlier version, a
+    /// placeholder or a deletion.
+    pub replaces: bool,
     /// The document, or for a message the envelope that it came in.
     pub(crate) source: Document<'a>,
     /// The JSON token of its key, and the key's digest.
@@ -103,26 +109,37 @@ pub enum Body<'a> {
     Message(&'a Message),
 }
 
-/// What one workflow tells another. It goes through the log, so it arrives once.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// What a workflow or a decoder tells a workflow. It goes through the log, so it arrives once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
     /// The subdomain that it is for.
     pub to: String,
     /// The key that it is for.
     pub key: String,
-    /// The subdomain that sent it.
+    /// The subdomain that sent it. A decoder's has none, nor a generation or a trace.
     pub from: String,
     /// That subdomain's generation at the time.
     pub generation: u64,
     /// The trace of the event that led to it.
     pub trace: u64,
-    /// What it says.
-    pub payload: Value,
+    /// What it says, as JSON.
+    pub payload: Box<RawValue>,
 }
 
 impl Message {
     /// Where a message lies in its envelope.
     pub(crate) const PATH: &str = "extensions";
+    pub(crate) const DTYPE: &str = "document";
+
+    pub(crate) fn new(to: &str, key: &str, payload: &impl Serialize) -> Result<Self, Rejection> {
+        let (to, key, payload) = (to.into(), key.into(), to_raw_value(payload)?);
+        Ok(Self { to, key, from: String::new(), generation: 0, trace: 0, payload })
+    }
+
+    /// What it says.
+    pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Rejection> {
+        Ok(serde_json::from_str(self.payload.get())?)
+    }
 }
 
 type NewTable = dyn Fn(Range<usize>, StateLimits) -> Box<dyn Table> + Send + Sync;

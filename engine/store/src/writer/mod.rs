@@ -191,6 +191,11 @@ async fn sequence(
 }
 
 impl Store {
+    /// The clock that it was opened with.
+    pub fn clock(&self) -> &dyn Clock {
+        &*self.shared.clock
+    }
+
     /// Starts a batch whose documents are in `bytes`, and came from `files`.
     pub fn batch(&self, bytes: Bytes, files: Vec<Arc<str>>) -> BatchBuilder<'_> {
         let (identity, clock) = (&self.shared.identity, &*self.shared.clock);

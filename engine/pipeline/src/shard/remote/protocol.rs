@@ -92,6 +92,7 @@ struct JobNote {
     kind: Kind,
     want: Want,
     restricted: bool,
+    replaces: bool,
     version_bytes: u32,
 }
 
@@ -101,9 +102,11 @@ impl<'a> Job<'a> {
     /// `note` is only room to work in.
     #[inline]
     pub(super) fn write(&self, dataset: &[u8], note: &mut Vec<u8>, writer: &mut PacketWriter) {
-        let Self { address, trace, kind, want, restricted, key, digest, version, .. } = *self;
+        let Self { address, trace, kind, want, restricted, replaces, key, digest, version, .. } =
+            *self;
         let (slot, version_bytes) = (self.slot.index() as u16, version.len() as u32);
-        let fixed = JobNote { address, digest, slot, kind, want, restricted, version_bytes };
+        let fixed =
+            JobNote { address, digest, slot, kind, want, restricted, replaces, version_bytes };
         note.resize(JOB_NOTE_BYTES, 0);
         let buffer = rkyv::ser::writer::Buffer::from(&mut note[..]);
         rkyv::api::low::to_bytes_in_with_alloc::<_, _, Panic>(
@@ -120,7 +123,7 @@ impl<'a> Job<'a> {
     #[inline]
     pub(super) fn read(Envelope { trace, key, note, payload, .. }: Envelope<'a>) -> Option<Self> {
         let (fixed, rest) = note.split_at_checked(JOB_NOTE_BYTES)?;
-        let JobNote { address, digest, slot, kind, want, restricted, version_bytes } =
+        let JobNote { address, digest, slot, kind, want, restricted, replaces, version_bytes } =
             rkyv::api::low::from_bytes::<_, Failure>(fixed).ok()?;
         let (version, previous) = rest.split_at_checked(version_bytes as usize)?;
         let (slot, previous) =
@@ -132,6 +135,7 @@ impl<'a> Job<'a> {
             kind,
             want,
             restricted,
+            replaces,
             key,
             digest,
             slot,
