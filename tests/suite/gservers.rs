@@ -11,11 +11,11 @@ const DOMAINS: [&str; 6] = ["humint", "socmint", "sigint", "cyber", "bbp", "thre
 
 const SUBDOMAINS: &str = r#"
 [actors]
-"sigint/ingest" = { workflows = ["activity"] }
-"sigint/decode" = { workflows = ["activity"], depends_on = ["sigint/ingest"], shards = 3 }
+"humint/ingest" = { workflows = ["activity"] }
+"humint/decode" = { workflows = ["activity"], depends_on = ["humint/ingest"], shards = 3 }
 
 [datasets.air.routes]
-observation = { to = "sigint/decode" }
+observation = { to = "humint/decode" }
 "#;
 
 #[test]
@@ -60,7 +60,7 @@ fn each_domain_has_separate_control_and_default_dispatchers() {
     let rig = Rig::plain("");
     let plan = rig.gateway().plan();
     for (name, planned) in DOMAINS.into_iter().zip(&plan.domains) {
-        let [control, data] = &block_on(rig.domain(name).dispatchers()).unwrap()[..] else {
+        let [control, data, ..] = &block_on(rig.domain(name).dispatchers()).unwrap()[..] else {
             panic!()
         };
         assert_eq!(
@@ -73,6 +73,7 @@ fn each_domain_has_separate_control_and_default_dispatchers() {
             block_on(rig.domain(name).workers())
                 .unwrap()
                 .iter()
+                .filter(|it| it.path.contains("/default/"))
                 .all(|it| it.dispatcher == data.name)
         );
     }
@@ -81,16 +82,16 @@ fn each_domain_has_separate_control_and_default_dispatchers() {
 #[test]
 fn domains_can_create_subdomain_dispatchers_inside_the_same_process() {
     let rig = Rig::plain(SUBDOMAINS);
-    let dispatchers = block_on(rig.domain("sigint").dispatchers()).unwrap();
+    let dispatchers = block_on(rig.domain("humint").dispatchers()).unwrap();
     assert!(dispatchers.iter().map(|it| &it.name).eq([
-        "sigint/control",
-        "sigint/default",
-        "sigint/decode",
-        "sigint/ingest"
+        "humint/control",
+        "humint/default",
+        "humint/decode",
+        "humint/ingest"
     ]));
     rig.send([with(observation("o", "roof"), json!({ "dataset": "air" }))]);
-    assert_eq!(rig.state("sigint/decode", "roof")["documents"], 1);
-    assert_eq!((dispatchers[2].tasks, rig.state("sigint/default", "roof")), (3, json!(null)));
+    assert_eq!(rig.state("humint/decode", "roof")["documents"], 1);
+    assert_eq!((dispatchers[2].tasks, rig.state("humint/default", "roof")), (3, json!(null)));
 }
 
 #[test]
@@ -109,15 +110,15 @@ fn one_domain_can_restart_without_stopping_unrelated_domains() {
 #[test]
 fn one_subdomain_can_restart_without_stopping_sibling_subdomains() {
     let rig = Rig::plain(SUBDOMAINS);
-    let sibling = rig.domain("sigint/ingest");
-    block_on(rig.domain("sigint/decode").stop()).unwrap();
-    assert_eq!(block_on(rig.domain("sigint").health()).unwrap().health, Health::Degraded);
-    block_on(rig.domain("sigint/decode").restart()).unwrap();
-    assert_eq!(rig.generations("/user/domains/sigint/decode"), [2; 4]);
+    let sibling = rig.domain("humint/ingest");
+    block_on(rig.domain("humint/decode").stop()).unwrap();
+    assert_eq!(block_on(rig.domain("humint").health()).unwrap().health, Health::Degraded);
+    block_on(rig.domain("humint/decode").restart()).unwrap();
+    assert_eq!(rig.generations("/user/domains/humint/decode"), [2; 4]);
     assert!(
-        block_on(sibling.is_ready()).unwrap() && block_on(rig.domain("sigint").is_ready()).unwrap()
+        block_on(sibling.is_ready()).unwrap() && block_on(rig.domain("humint").is_ready()).unwrap()
     );
-    assert_eq!([sibling.generation(), rig.domain("sigint").generation()], [1, 1]);
+    assert_eq!([sibling.generation(), rig.domain("humint").generation()], [1, 1]);
 }
 
 #[test]

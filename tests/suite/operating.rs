@@ -56,14 +56,15 @@ fn status_start_stop_and_restart() {
     let (status, said) = run("ingest in");
     assert!(status == 2 && said.contains("sigint is stopped; its records are stored"), "{said}");
     let (status, table) = run("status");
-    let row: Vec<_> =
-        table.lines().find(|line| line.starts_with("sigint")).unwrap().split_whitespace().collect();
+    let row =
+        table.lines().skip_while(|it| !it.starts_with("sigint")).find(|it| it.contains("default"));
+    let row: Vec<_> = row.unwrap().split_whitespace().collect();
     assert_eq!((status, row[1], row[4]), (1, "stopped", "1"), "{table}");
     assert_eq!(
         [run("start sigint").0, run("restart sigint/default").0, run("restart sigit").0],
         [0, 0, 2]
     );
-    assert_eq!(state(&folder, "sigint s")["documents"], 1);
+    assert_eq!(state(&folder, "sigint/default s")["documents"], 1);
     let status: Value = run("status sigint --json").1.parse().unwrap();
     assert_eq!(
         (&status["generation"], &status["subdomains"][0]["generation"]),

@@ -66,8 +66,8 @@ fn bad_references_are_refused() {
         ),
         ("[actors.'sigint/x']\ndepends_on = ['cyber']", "is in another domain"),
         (
-            "[datasets.d.routes]\nmessage = { to = 'socmint/telegram' }",
-            r#"add `[actors."socmint/telegram"]`"#,
+            "[datasets.d.routes]\nmessage = { to = 'socmint/forum' }",
+            r#"add `[actors."socmint/forum"]`"#,
         ),
         ("[datasets.d.routes]\nmesage = { to = 'socmint' }", "did you mean `message`?"),
         (
@@ -126,7 +126,8 @@ fn widened_capabilities_are_refused() {
 
 #[test]
 fn unbounded_queues_are_refused() {
-    let many: String = (0..57).map(|n| format!("\n[actors.'humint/a{n}']")).collect();
+    let built_in = starplane::link(&starplane::builder(), "").unwrap().actors.len() - 1;
+    let many: String = (0..63 - built_in).map(|n| format!("\n[actors.'humint/a{n}']")).collect();
     assert_refused(&[
         ("[actors.'bbp/default'.mailbox]\nrecords_max = 0", "must set a bound"),
         ("[actors.'bbp/default'.mailbox]\nbytes_max = 'unbounded'", "must set a bound"),
@@ -230,7 +231,7 @@ fn the_operators_route_for_any_dtype_comes_before_those_that_are_built_in() {
 fn check_prints_the_plan_and_starts_nothing() {
     let (folder, examples) = (Folder::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/config"));
     for (example, expected) in [
-        ("node.toml", "→ sigint/decode by data.observer_id"),
+        ("node.toml", "→ sigint/air by data.observer_id"),
         ("32-cores.toml", "sigint        18-23"),
     ] {
         let ran = folder.shell(&format!("$starplane check --config '{examples}/{example}'"));

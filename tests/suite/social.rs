@@ -13,7 +13,11 @@ impl Folder {
         let command = format!("ingest --json --format {format} in");
         let (first, stored) = (self.run(&command), self.run("export").out);
         let second = self.run(&command).counts();
-        assert_eq!((first.status, &second["accepted"], &second["updated"]), (0, &Value::Null, &Value::Null), "{first:?}");
+        assert_eq!(
+            (first.status, &second["accepted"], &second["updated"]),
+            (0, &Value::Null, &Value::Null),
+            "{first:?}"
+        );
         assert_eq!(self.run("export").out, stored);
         first.counts()
     }
@@ -56,7 +60,8 @@ fn jetstream_becomes_posts_users_media_and_relations() {
     let states = json_lines(&folder.run("state socmint did:web:tug.example").out);
     let mut deeds = states.iter().find(|it| it["workflow"] == "interactions").unwrap().clone();
     deeds["state"].as_object_mut().unwrap().retain(|_, count| *count != 0);
-    assert_eq!(deeds, json!({}));
+    let expected = json!({ "posts": 2, "deletions": 1, "replies": 1, "mentions": 1, "reactions": 1, "follows": 1 });
+    assert_eq!((&deeds["subdomain"], &deeds["state"]), (&json!("socmint/bluesky"), &expected));
 }
 
 #[test]

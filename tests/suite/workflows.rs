@@ -122,8 +122,8 @@ fn a_record_that_keeps_crashing_its_workflow_is_quarantined_and_its_shard_goes_o
         (&json!(["a", "b http://a"]), &json!(104))
     );
     assert_eq!(
-        (rig.mentioned().len(), rig.generations("/user/domains/socmint")),
-        (1, vec![1, 1, 2])
+        (rig.mentioned().len(), rig.generations("/user/domains/socmint/default")),
+        (1, vec![1, 2])
     );
     let notes = rig.quarantined();
     assert!(

@@ -3,7 +3,6 @@
 
 use crate::{Arguments, median};
 use anyhow::ensure;
-use rs1090::prelude::DekuContainerRead;
 use starplane_domains::sigint::{Ais, Beast, Protocol, Receiver};
 use starplane_pipeline::{Timing, Tuning};
 use std::hint::black_box;
@@ -62,7 +61,7 @@ impl Stream {
 
 type Runner<'a> = (&'a str, &'a dyn Fn() -> usize);
 
-fn race(name: &str, rounds: usize, runners: [Runner; 4]) -> anyhow::Result<()> {
+fn race<const N: usize>(name: &str, rounds: usize, runners: [Runner; N]) -> anyhow::Result<()> {
     let mut times = runners.map(|_| Vec::new());
     for _ in 0..rounds {
         for ((runner, run), times) in runners.iter().zip(&mut times) {
@@ -90,10 +89,6 @@ fn race_air(name: &str, stream: &Stream, rounds: usize) -> anyhow::Result<()> {
         [
             ("starplane", &|| stream.track::<Beast>()),
             ("adsb", &|| stream.decode(|it| adsb::parse_binary(it).ok().map(|it| it.0))),
-            ("adsb_deku", &|| stream.decode(|it| adsb_deku::Frame::from_bytes(it).ok())),
-            ("rs1090", &|| {
-                stream.decode(|it| rs1090::decode::Message::from_bytes((it, 0)).ok().map(|it| it.1))
-            }),
         ],
     )
 }

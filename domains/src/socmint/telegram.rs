@@ -25,7 +25,7 @@ struct Chat<'a> {
 struct Entry {
     id: i64,
     r#type: String,
-    date: String,
+    date: Option<String>,
     date_unixtime: Option<String>,
     edited: Option<String>,
     edited_unixtime: Option<String>,
@@ -90,7 +90,7 @@ impl Decoder for Telegram {
         if entry.r#type != "message" {
             return out.pass_over("a service message");
         }
-        let posted = time(entry.date_unixtime.as_deref(), Some(&entry.date))
+        let posted = time(entry.date_unixtime.as_deref(), entry.date.as_deref())
             .ok_or("`date` is not a time")?;
         let edited = time(entry.edited_unixtime.as_deref(), entry.edited.as_deref());
         let visibility = (!chat.r#type.starts_with("public_")).then_some("private");

@@ -28,7 +28,10 @@ async fn use_every_operation(port: &Arc<dyn Port>, user: &str) -> Result<(), Cal
     assert_eq!(first.state(user).await?.states[0].state["documents"], 1);
     assert_eq!(first.capabilities().await?, ["emit-documents"]);
     assert!(first.routes().await?.iter().any(|route| route.dtypes.contains(&"message".into())));
-    assert_eq!(first.workers().await?.len(), first.dispatchers().await?[1].workers);
+    assert_eq!(
+        first.workers().await?.len(),
+        first.dispatchers().await?[1..].iter().map(|it| it.workers).sum::<usize>()
+    );
     assert_eq!(first.subdomains().await?[0].name, "socmint/default");
     assert_eq!(first.mailbox_metrics().await?[0].capacity, 1_000_000);
     assert_eq!(first.manifest().await?[0]["workflows"], json!(["activity"]));

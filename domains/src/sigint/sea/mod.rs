@@ -29,10 +29,24 @@ pub struct Ais {
 }
 
 /// What tells the parts of one message from those of others.
-#[derive(PartialEq)]
 enum Thread {
-    Group(u64, u8),
-    Sequence { station: u32, number: u8, channel: u8 },
+    /// The tag block's group, and the sequence number.
+    Group((u64, u8)),
+    /// The sequence number and the channel, and the station.
+    Sequence([u8; 2], u32),
+}
+
+impl PartialEq for Thread {
+    /// A station is often named in one part alone.
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Group(a), Self::Group(b)) => a == b,
+            (Self::Sequence(a, one), Self::Sequence(b, another)) => {
+                a == b && (one == another || *one.min(another) == 0)
+            }
+            _ => false,
+        }
+    }
 }
 
 struct Partial {
@@ -64,8 +78,8 @@ impl Ais {
     fn assemble(&mut self, sentence: &Sentence, stamp: Stamp, site: &mut Site<HasFix>) -> Verdict {
         let Sentence { parts: parts @ (part, count), number, channel, payload, .. } = *sentence;
         let thread = match sentence.tags.group {
-            Some(group) => Thread::Group(group, number),
-            None => Thread::Sequence { station: stamp.station, number, channel },
+            Some(group) => Thread::Group((group, number)),
+            None => Thread::Sequence([number, channel], stamp.station),
         };
         let (sentences, is_full) = (self.sentences, self.partial.len() == PARTIAL_MAX);
         let mut is_first = true;

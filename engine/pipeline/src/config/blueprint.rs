@@ -18,8 +18,9 @@ pub(crate) struct Blueprint {
 impl Blueprint {
     /// What travels of the operator's `settings`.
     pub(super) fn of(mut settings: Table, transforms: Vec<String>) -> Self {
-        settings
-            .retain(|name, _| ["actors", "datasets", "domains", "limits", "tools"].contains(&name));
+        settings.retain(|name, _| {
+            ["actors", "datasets", "domains", "limits", "made_by"].contains(&name)
+        });
         let mut keep = |table, is_kept: fn(&str) -> bool| {
             let entries = settings.get_mut(table).and_then(toml::Value::as_table_mut);
             let entries = entries.into_iter().flat_map(Table::iter_mut);

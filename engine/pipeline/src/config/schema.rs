@@ -39,13 +39,13 @@ pub struct Node {
     pub domains: BTreeMap<Name, Domain>,
     pub actors: BTreeMap<Name, Actor>,
     pub datasets: BTreeMap<Name, Dataset>,
-    pub tools: BTreeMap<Name, Tool>,
+    pub made_by: BTreeMap<Name, Maker>,
     pub sources: Vec<Spanned<Source>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Tool {
+pub struct Maker {
     pub routes: BTreeMap<Name, Route>,
 }
 

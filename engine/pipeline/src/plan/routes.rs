@@ -72,7 +72,7 @@ impl Config {
         actors: &[ActorPlan],
     ) -> Linked<Option<(Selector, Vec<Route>)>> {
         let (mut selector, mut routes) = (None, Vec::new());
-        for (tool, manifest) in &self.node.tools {
+        for (tool, manifest) in &self.node.made_by {
             let Some(set) = manifest.routes.get(contract.dtype_name(dtype)) else { continue };
             let mut route = Route { tool: Some(tool.get_ref().clone()), ..usual.clone() };
             selector = Some(self.select(&Name::new(tool.span(), TOOL.into()), dtype, contract)?);
@@ -103,7 +103,7 @@ impl Config {
 
     /// Checks every route that is written, even one that others hide.
     fn check_routes(&self, contract: &Contract) -> Linked<()> {
-        let mut of_tools = self.node.tools.values().flat_map(|tool| tool.routes.keys());
+        let mut of_tools = self.node.made_by.values().flat_map(|tool| tool.routes.keys());
         of_tools.try_for_each(|dtype| self.dtype(dtype, contract).map(drop))?;
         for (dtype, route) in self.node.datasets.values().flat_map(|dataset| &dataset.routes) {
             if let Some(to) = route.to.as_ref().filter(|to| to.get_ref() != "none") {
