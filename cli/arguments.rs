@@ -2,8 +2,8 @@
 
 use clap::{Args, Parser, Subcommand, value_parser};
 use starplane_codec::{Category, Limits};
-use starplane_pipeline::Reading;
-use starplane_pipeline::Scope;
+use starplane_domains::inquiry::FINDING_STATES;
+use starplane_pipeline::{Reading, Scope};
 use std::net::SocketAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -52,6 +52,63 @@ pub enum Command {
         /// Serve HTTP here. Port 0 picks a free one [default: 127.0.0.1:5000]
         #[arg(long, value_name = "ADDRESS")]
         listen: Option<SocketAddr>,
+    },
+    /// Run in place of star-bbpd, from its own configuration
+    Bbpd {
+        /// star-bbpd's file, with `[programs.NAME]` added
+        #[arg(default_value = "config.toml")]
+        config: PathBuf,
+        /// The data directory, for finished runs and refused targets [default: ./starplane-data]
+        #[arg(long, value_name = "DIR")]
+        data: Option<PathBuf>,
+        /// Serve HTTP here [default: nowhere]
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<SocketAddr>,
+    },
+    /// Print the scopes of bug-bounty programs, or say whether targets are in one
+    Scope {
+        #[command(flatten)]
+        data: Data,
+        /// A program's name [default: all of them]
+        program: Option<String>,
+        /// What to check. Nothing is run. The exit status is 1 if any is outside the scope
+        #[arg(value_name = "TARGET")]
+        targets: Vec<String>,
+        /// The tool that they would be given to
+        #[arg(long, default_value = "httpx", value_parser = ["subfinder", "nmap", "httpx", "katana"])]
+        tool: String,
+        /// Print JSON lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Have a running node read its programs again, and stop the runs that are now outside them
+    Reload {
+        #[command(flatten)]
+        data: Data,
+    },
+    /// Print each run of a bug-bounty tool, oldest first
+    Runs {
+        #[command(flatten)]
+        data: Data,
+        /// Print JSON lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Enter, track and report what has been found in a bug-bounty program
+    #[command(visible_alias = "findings")]
+    Finding {
+        #[command(subcommand)]
+        command: FindingCommand,
+        #[command(flatten)]
+        asking: Asking,
+    },
+    /// How a node runs a tool
+    #[command(hide = true)]
+    Warden {
+        #[arg(long, value_delimiter = ',')]
+        cpus: Vec<usize>,
+        #[arg(last = true, required = true)]
+        command: Vec<std::ffi::OsString>,
     },
     /// Run other nodes' domains, until SIGTERM or SIGINT. A host stores nothing
     Host {
@@ -197,6 +254,89 @@ pub enum QuarantineCommand {
         #[arg(long, value_name = "CATEGORY", value_parser = Category::ALL.map(Category::name))]
         error: Option<String>,
     },
+}
+
+/// The options of a command with subcommands that ask the domains something.
+#[derive(Args)]
+pub struct Asking {
+    /// The data directory [default: the configuration's, or ./starplane-data]
+    #[arg(long, value_name = "DIR", global = true)]
+    pub data: Option<PathBuf>,
+    /// The node's configuration [default: the one last used with the data directory]
+    #[arg(long, value_name = "FILE", global = true)]
+    pub config: Option<PathBuf>,
+    /// Print JSON lines
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Asking {
+    pub fn data(&self) -> Data {
+        Data { directory: self.data.clone(), config: self.config.clone() }
+    }
+}
+
+#[derive(Clone, Subcommand)]
+pub enum FindingCommand {
+    /// Enter a finding, and print it with any earlier one that it is a duplicate of
+    Add(Box<NewFinding>),
+    /// Print a program's findings, oldest first
+    List {
+        /// The program's name
+        program: String,
+    },
+    /// Note that a finding's submission has reached another state
+    Move {
+        /// Its ID
+        id: String,
+        /// The state
+        #[arg(value_parser = FINDING_STATES.map(|it| it.0))]
+        state: String,
+        /// Why, or the platform's number for it
+        #[arg(long)]
+        note: Option<String>,
+    },
+    /// Print a finding and its evidence as Markdown
+    Report {
+        /// Its ID
+        id: String,
+    },
+}
+
+#[derive(Args, Clone)]
+pub struct NewFinding {
+    /// The program's name
+    pub program: String,
+    /// What is wrong, in a line
+    #[arg(long)]
+    pub title: String,
+    /// Where: a URL, a host, or any other name
+    #[arg(long)]
+    pub asset: String,
+    /// Such as CWE-79, or xss
+    #[arg(long)]
+    pub weakness: String,
+    /// critical, high, medium, low or none
+    #[arg(long)]
+    pub severity: String,
+    /// The parameter or header that it is in
+    #[arg(long)]
+    pub parameter: Option<String>,
+    /// What is wrong, at length
+    #[arg(long)]
+    pub description: Option<String>,
+    /// A step to reproduce it. May be repeated
+    #[arg(long = "step", value_name = "STEP")]
+    pub steps: Vec<String>,
+    /// What harm it allows
+    #[arg(long)]
+    pub impact: Option<String>,
+    /// A text file, such as a request and its answer. May be repeated
+    #[arg(long, value_name = "FILE")]
+    pub evidence: Vec<PathBuf>,
+    /// A stored document that is evidence. May be repeated
+    #[arg(long = "document", value_name = "ID")]
+    pub documents: Vec<String>,
 }
 
 #[derive(Subcommand)]

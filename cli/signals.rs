@@ -5,14 +5,22 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use starplane_runtime::Watermark;
 
-/// Rises to 1 at the first SIGTERM or SIGINT. The second ends the process, which is safe too.
-pub fn watch_signals() -> std::io::Result<Watermark> {
-    let (mut signals, signalled) = (Signals::new([SIGHUP, SIGINT, SIGTERM])?, Watermark::default());
-    let raised = signalled.clone();
+/// What a process has been told.
+#[derive(Clone, Default)]
+pub struct Signalled {
+    /// Rises to 1 at the first SIGTERM or SIGINT. The second ends the process, which is safe too.
+    pub stop: Watermark,
+    /// Rises at each SIGHUP.
+    pub reload: Watermark,
+}
+
+pub fn watch_signals() -> std::io::Result<Signalled> {
+    let (mut signals, signalled) = (Signals::new([SIGHUP, SIGINT, SIGTERM])?, Signalled::default());
+    let Signalled { stop: raised, reload } = signalled.clone();
     let watch = move || {
         for signal in signals.forever() {
             if signal == SIGHUP {
-                complain("note", "SIGHUP does nothing; restart to read the configuration again");
+                reload.bump();
             } else if raised.get() == 0 {
                 complain("note", "draining; a second signal stops at once");
                 raised.raise(1);

@@ -61,6 +61,11 @@ impl<'a> Site<'a> {
         Ok(Self { catalog, directory: data.directory.clone().unwrap_or_else(configured), named })
     }
 
+    /// Whether the configuration that was named is star-bbpd's.
+    pub fn is_bbpd(&self) -> bool {
+        self.named.as_ref().is_some_and(|it| it.0.is_bbpd())
+    }
+
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
         Snapshot::open(HostDisk::at(&self.directory))
     }

@@ -96,7 +96,7 @@ pub fn retry(site: &Site, options: &EngineOptions, json: bool) -> anyhow::Result
         ),
         (
             tally.passed_over,
-            "must be sent again, or failed in a workflow or transform; see `starplane quarantine list`",
+            "must be sent again, failed in a workflow or transform, or need a running node's tools; see `starplane quarantine list`",
         ),
     ] {
         if count > 0 {

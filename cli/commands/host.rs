@@ -26,7 +26,7 @@ pub fn host(catalog: &Catalog, config: &Path) -> anyhow::Result<Status> {
         &overrides,
     )?;
     plan.notes.iter().for_each(|note| complain("warning", note));
-    let signalled = watch_signals()?;
+    let signalled = watch_signals()?.stop;
     serve(Host::start(catalog, &plan.cores, &plan.transports)?, &signalled, false)
 }
 

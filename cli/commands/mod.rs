@@ -1,9 +1,11 @@
 //! One function for each command.
 
+mod bounty;
 mod chores;
 mod doctor;
 mod host;
 mod ingest;
+mod inquire;
 mod keys;
 mod operate;
 mod quarantine;
@@ -13,7 +15,7 @@ mod status;
 mod verify;
 
 use crate::Status;
-use crate::arguments::{Command, Data, KeyCommand, QuarantineCommand};
+use crate::arguments::{Command, Data, EngineOptions, KeyCommand, QuarantineCommand};
 use crate::site::Site;
 use starplane_pipeline::Catalog;
 use starplane_pipeline::domain::Request;
@@ -28,6 +30,30 @@ pub fn run(command: Command, catalog: &Catalog) -> anyhow::Result<Status> {
             ingest::validate(&Site::find(catalog, &data)?.plan(checking.overrides())?, input)
         }
         Command::Run { engine, listen } => run::run(&site(&engine.data)?, engine, *listen),
+        Command::Bbpd { config, data, listen } => {
+            let data = Data { directory: data.clone(), config: Some(config.clone()) };
+            let options =
+                EngineOptions { data, checking: Default::default(), max_quarantine_size: None };
+            let site = Site::find(catalog, &options.data)?;
+            anyhow::ensure!(
+                site.is_bbpd(),
+                "{} lacks star-bbpd's `[service]` and `[documents]`; for a node's own configuration, use `starplane run`",
+                config.display()
+            );
+            run::run(&site, &options, *listen)
+        }
+        Command::Scope { data, program, targets, tool, json } => {
+            bounty::scope(&site(data)?, program.as_deref(), (tool, targets), *json)
+        }
+        Command::Reload { data } => bounty::reload(&site(data)?),
+        Command::Runs { data, json } => bounty::runs(&site(data)?, *json),
+        Command::Finding { command, asking } => {
+            bounty::finding(&Site::find(catalog, &asking.data())?, command, asking.json)
+        }
+        Command::Warden { cpus, command } => {
+            starplane_runtime::confine(cpus)?;
+            std::process::exit(starplane_bridges::scans::warden(&command[0], &command[1..])?.into())
+        }
         Command::Host { config: Some(config), .. } => host::host(catalog, config),
         Command::Host { child, .. } => host::child(catalog, child),
         Command::Keygen { file } => keys::generate(file),

@@ -2,14 +2,14 @@
 
 use crate::arguments::EngineOptions;
 use crate::output::{Printable, complain, stdout};
-use crate::signals::watch_signals;
+use crate::signals::{Signalled, watch_signals};
 use crate::site::Site;
 use crate::{Node, Status};
 use futures_lite::future::{FutureExt, block_on};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use starplane_bridges::keys::ADMIN_FILE;
 use starplane_pipeline::{Overrides, Plan};
-use starplane_runtime::confine;
+use starplane_runtime::{Watermark, confine};
 use std::io::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -23,6 +23,7 @@ const QUIET: Duration = Duration::from_secs(2);
 fn plan(site: &Site, options: &EngineOptions, listen: Option<SocketAddr>) -> anyhow::Result<Plan> {
     let plan = site.plan(Overrides { listen, is_batch: false, ..options.overrides() })?;
     plan.notes.iter().for_each(|note| complain("warning", note));
+    super::bounty::programs(&plan.programs)?;
     Ok(plan)
 }
 
@@ -48,11 +49,13 @@ pub fn run(
         // This stays the same program when its file is upgraded.
         child.program.get_or_insert("/proc/self/exe".into());
     }
+    plan.scans.iter_mut().for_each(|scans| scans.warden = Some("/proc/self/exe".into()));
     confine(&plan.cores.pins(&[plan.cores.control]))?;
     // Each connection takes a descriptor, and the usual soft limit is 1024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let (signalled, patience) = (watch_signals()?, plan.drain_timeout + STOP_GRACE);
+    let (Signalled { stop, reload }, patience) =
+        (watch_signals()?, plan.drain_timeout + STOP_GRACE);
     let node = Node::serve(site.start(plan)?)?;
     if node.server.made_admin_key {
         complain(
@@ -74,7 +77,9 @@ pub fn run(
     );
     // The allocator gives memory back only as it is used, so an idle node must ask it to.
     let upkeep = node.gateway().after_each_burst(QUIET, || mimalloc::collect(true));
-    block_on(signalled.reached(1).or(node.gateway().failed()).or(upkeep));
+    block_on(
+        stop.reached(1).or(node.gateway().failed()).or(upkeep).or(reloads(site, &node, &reload)),
+    );
     std::thread::Builder::new().name("watchdog".into()).spawn(move || {
         std::thread::sleep(patience);
         complain("error", "the node did not stop in time; all that it had answered is durable");
@@ -82,4 +87,24 @@ pub fn run(
     })?;
     node.stop()?;
     Ok(Status::Done)
+}
+
+/// Reads the programs again each time that it is `asked` to. This never ends.
+async fn reloads(site: &Site<'_>, node: &Node, asked: &Watermark) {
+    loop {
+        asked.reached(asked.get() + 1).await;
+        let reloading = async {
+            let plans = super::bounty::configured(&site.as_remembered())?;
+            super::bounty::programs(&plans)?;
+            anyhow::Ok(node.gateway().reload_programs(plans).await?)
+        };
+        match reloading.await {
+            Ok(()) => {
+                complain("note", "has read the programs again; other settings need a restart")
+            }
+            Err(error) => {
+                complain("error", format_args!("{error:#}; the programs stay as they were"))
+            }
+        }
+    }
 }

@@ -3,6 +3,9 @@
 //! They are put together with the same [`Catalog`] that any other program would use.
 
 mod activity;
+pub mod bbp;
+pub mod inquiry;
+mod nmap;
 pub mod sigint;
 mod socmint;
 
@@ -15,6 +18,7 @@ use starplane_pipeline::transform::HttpUrl;
 pub fn catalog() -> Catalog {
     sigint::install(socmint::install(Catalog::default()))
         .workflow("activity", Activity)
+        .workflow("findings", bbp::findings::Findings)
         .transform(HttpUrl::definition())
         .manifest("domains/built-in.toml", include_str!("../built-in.toml"))
 }

@@ -323,7 +323,7 @@ def test_a_key_or_property_that_is_not_text_holds_up_nothing(node: Node, broker:
     node.start(broker.table())
     binary = pika.BasicProperties(correlation_id=b"\xff", headers={b"\xfe": 1})
     broker.channel.basic_publish("documents", POSTS, post("odd", "x" * 300_000), binary)
-    broker.channel.basic_publish("documents", b"documents.ingest.\xff", b"{")
+    broker.channel.basic_publish("documents", b"documents.ingest.\xff", b"{")  # type: ignore[arg-type]
     broker.send(POSTS, post("next"))
     wait_until(lambda: len(node.stored()) == 2)
     assert node.quarantine()[0]["file"] == "rabbitmq:documents/documents.ingest.?"

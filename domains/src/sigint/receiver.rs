@@ -112,6 +112,8 @@ pub struct Site<M> {
     /// The time of the last pulse, and what that said.
     pulsed: Option<(Time, Health)>,
     last_heard: Option<Time>,
+    /// How many of the tracker's stations have been in a pulse.
+    stations_told: usize,
 }
 
 impl<M: Default> Site<M> {
@@ -215,7 +217,9 @@ impl<M: Default> Site<M> {
         self.collect();
         let (time, counts) = (self.tracker.now, std::mem::take(&mut self.unpulsed));
         let since = self.pulsed.replace((time, health)).map(|it| it.0);
+        let told = std::mem::replace(&mut self.stations_told, self.tracker.stations.len());
         self.pulses.push(Pulse {
+            stations: self.tracker.stations[told..].into(),
             watch: self.tracker.watch.clone(),
             position: self.tuning.position,
             since: since.or(self.tracker.live_since).unwrap_or(time),
@@ -276,6 +280,7 @@ impl<P: Protocol> Receiver<P> {
             pulses,
             pulsed,
             last_heard,
+            stations_told: 0,
         };
         Self { protocol: P::default(), site, is_busy: false }
     }

@@ -109,4 +109,7 @@ pub struct Pulse {
     pub frames: u64,
     pub not_decoded: BTreeMap<String, u64>,
     pub noise: BTreeMap<String, u64>,
+    /// The stations that it has named for the first time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stations: Vec<Arc<str>>,
 }

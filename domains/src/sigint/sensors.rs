@@ -44,13 +44,23 @@ impl Workflow for Sensors {
         let (name, format) = (&*pulse.watch.sensor, &*pulse.watch.format);
         let (sources, position) = (&[Source::of(name)], pulse.position.or(sensor.position));
         let members = Members::<_, ()> { sources, position, identifiers: &[] };
+        let mut introduce = |name: &str, version, position| {
+            let id = id::of_identity("source", &[("dataset", &dataset), ("sensor", name)]);
+            let data = json!({ "kind": "sensor", "name": name, "sensor": name, "medium": format });
+            let members =
+                Members::<_, ()> { sources: &[Source::of(name)], position, identifiers: &[] };
+            effects.emit_with("source", &id, version, &data, &members)
+        };
         if (&*sensor.dataset, &*sensor.format, sensor.position) != (&dataset, format, position) {
             (sensor.dataset, sensor.format) = (dataset.to_string(), format.into());
             (sensor.position, sensor.version) = (position, sensor.version + 1);
-            let id = id::of_identity("source", &[("dataset", &dataset), ("sensor", name)]);
-            let data = json!({ "kind": "sensor", "name": name, "sensor": name, "medium": format });
-            effects.emit_with("source", &id, sensor.version, &data, &members)?;
+            introduce(name, sensor.version, position)?;
         }
+        pulse
+            .stations
+            .iter()
+            .filter(|it| ***it != *name)
+            .try_for_each(|it| introduce(it, 1, None))?;
         if pulse.health == Health::Silent && sensor.health != Health::Silent {
             let since = timestamp(pulse.last_heard.unwrap_or(pulse.since))?.to_string();
             let id = id::of_identity(

@@ -11,7 +11,7 @@ use std::sync::Arc;
 /// With this many tracks, the half that were heard longest ago are given up.
 const TRACKS_MAX: usize = 1 << 17;
 /// Any more stations pass for the stream's own sensor.
-const STATIONS_MAX: usize = 4096;
+const STATIONS_MAX: usize = 4000;
 const SWEEP_REPORTS_MAX: usize = 256;
 const SECOND: Time = 1000;
 
@@ -70,7 +70,7 @@ pub struct Tracker<M> {
     tracks: Vec<Track<M>>,
     places: HashMap<u64, u32>,
     due: Vec<u32>,
-    stations: Vec<Arc<str>>,
+    pub stations: Vec<Arc<str>>,
     station_numbers: HashMap<Box<[u8]>, u32>,
     /// When the sweep in the making ends, and when tracks are next looked over for silence.
     sweep_end: Time,

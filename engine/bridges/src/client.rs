@@ -11,6 +11,7 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use starplane_codec::Chunk;
+use starplane_domains::inquiry::Inquiry;
 use starplane_pipeline::Chore;
 use starplane_pipeline::Reading;
 use starplane_pipeline::domain::{Call, CallError, Calling, NodeStatus, Port, Request as Asked};
@@ -118,6 +119,18 @@ impl Client {
     /// The node's events.
     pub fn events(&self, filter: &[(&str, &str)]) -> Result<Lines, ClientError> {
         self.lines(Method::GET, with_query("/api/v1/events", &filter), Body::empty())
+    }
+
+    /// Asks the node's domains something.
+    pub fn inquire(&self, inquiry: &Inquiry) -> Result<serde_json::Value, ClientError> {
+        let asking = request(
+            self.folder.clone(),
+            DATA_SOCKET,
+            Method::POST,
+            "/owner/inquire".into(),
+            json_body(inquiry),
+        );
+        self.runtime.block_on(async { read_json(asking.await?).await })
     }
 
     /// Has the node do a chore.

@@ -5,7 +5,7 @@
 //!   directory's owner.
 //! - [`Client`] is the other end of those sockets.
 //! - [`Routes`] runs a plan's routes: those of [`zeromq`], Star Router, RabbitMQ and [`couchdb`], and
-//!   its live sources.
+//!   its live sources and [`scans`].
 
 mod client;
 pub mod couchdb;
@@ -15,8 +15,10 @@ mod memo;
 mod owner;
 mod rabbitmq;
 mod routes;
+pub mod scans;
 mod sources;
 mod star_router;
+mod targets;
 pub mod zeromq;
 
 pub use client::{Client, ClientError, Lines, Upload};

@@ -3,7 +3,7 @@
 use crate::domain::{Desk, DomainEvent};
 use crate::intake::Intake;
 use crate::shard::{Derivation, Shared};
-use crate::transport::Transport;
+use crate::transport::{Errands, Transport};
 use crate::{EngineError, Plan};
 use futures_lite::FutureExt;
 use starplane_runtime::supervision::{Component, Notice, Registry};
@@ -44,6 +44,7 @@ pub struct Parts {
     pub(crate) watch: Watch,
     /// Held during a chore, so that they take turns.
     pub(crate) chores: Budget,
+    pub(crate) errands: Errands,
 }
 
 impl Deref for Gateway {
@@ -91,6 +92,11 @@ impl Gateway {
     pub fn observer(&self) -> impl Fn(Notice) + Send + Sync + 'static {
         let events = self.shared.events.clone();
         move |notice| events.lifecycle(notice)
+    }
+
+    /// Tells of something that a bridge has done for the component at `path`.
+    pub fn announce(&self, path: &str, event: DomainEvent) {
+        self.shared.events.publish(path, event);
     }
 
     /// The events of the whole node.

@@ -118,7 +118,7 @@ fn take_in(
                 let verdict =
                     terms.screen.as_ref().map_or(Ok(()), |screen| screen(&document, route));
                 routing.restricted |= terms.restricted;
-                routing.yields = sense.is_some();
+                routing.yields = sense.is_some() || terms.yields;
                 let offer = |()| {
                     if sense == Some(Sense::Deletion) {
                         return batch.withdraw(document, origin);

@@ -1,10 +1,11 @@
 //! An operator's chores: replaying a workflow or transform, and retrying or emptying quarantine.
 
 use crate::shard::replay;
-use crate::{Answer, Derivation, EngineError, Gateway, Terms};
+use crate::transport::{Errand, ProgramPlan, ScanPlan};
+use crate::{Answer, Derivation, EngineError, Gateway, Refused, Terms};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use starplane_codec::{Category, Chunk, quote};
+use starplane_codec::{Category, Chunk, Refusal, quote};
 use starplane_runtime::supervision::Fault;
 use starplane_runtime::{Pool, Stopped};
 use starplane_store::{Content, Error, Quarantined, Record, Snapshot};
@@ -13,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// How much of quarantine is handled at a time.
 const GROUP_RECORDS_MAX: usize = 4096;
 const GROUP_BYTES: usize = 4 << 20;
+const RERUNS_MAX: usize = 64;
 
 /// How the origin of a record starts, if its sender showed a key.
 pub const REMOTE_ORIGIN: &str = "key:";
@@ -29,6 +31,8 @@ pub enum Chore {
     RetryQuarantine,
     /// Release what is in quarantine, or only what has this category.
     DiscardQuarantine(Option<String>),
+    /// Put these programs in place of the node's own.
+    ReloadPrograms(Vec<ProgramPlan>),
 }
 
 /// What came of some work, beyond its answers.
@@ -54,6 +58,10 @@ impl Gateway {
     where
         F: Future<Output = ()>,
     {
+        // It must not wait for a replay, whose runs may be those that it is to stop.
+        if let Chore::ReloadPrograms(programs) = chore {
+            return self.reload_programs(programs.clone()).await.map(|()| Tally::default());
+        }
         let (_turn, before, mut tally) =
             (self.chores.acquire(1).await, self.derivation(), Tally::default());
         let (mut replayed, mut actors) = (None, 0);
@@ -67,10 +75,14 @@ impl Gateway {
                 // While any record still fails, its note cannot be told from the others.
                 Chore::Replay(_) if replayed.is_some_and(|it| it.failed > 0) => break,
                 Chore::Replay(name) => group.retain(|(_, note)| is_failure_of(note, name)),
-                Chore::DiscardQuarantine(None) => {}
+                Chore::DiscardQuarantine(None) | Chore::ReloadPrograms(_) => {}
                 Chore::DiscardQuarantine(Some(error)) => group.retain(|it| it.1.error == *error),
                 Chore::RetryQuarantine => {
-                    let answer = self.retry(&mut group, &mut tally).await?;
+                    let mut scans: Vec<_> =
+                        group.extract_if(.., |it| scanner_of(&it.1).is_some()).collect();
+                    let mut answer = self.retry(&mut group, &mut tally).await?;
+                    answer.append(self.rerun(&mut scans, &mut tally).await?);
+                    group.append(&mut scans);
                     actors |= answer.actors;
                     report(answer).await;
                 }
@@ -174,6 +186,43 @@ impl Gateway {
         Ok(answer)
     }
 
+    /// Has the route `scans` do again what it refused, and leaves in `group` what is now done.
+    async fn rerun(&self, group: &mut Vec<Held>, tally: &mut Tally) -> Result<Answer, Stopped> {
+        let ask = |(_, note): &Held| {
+            let Content::Whole(record) = &note.content else { unreachable!("the route keeps all") };
+            self.ask_scans(Errand::Rerun(
+                scanner_of(note).unwrap_or_default().into(),
+                record.clone(),
+            ))
+        };
+        let (mut answer, mut outcomes) = (Answer::default(), Vec::new());
+        for some in group.chunks(RERUNS_MAX) {
+            outcomes.extend(futures_util::future::try_join_all(some.iter().map(ask)).await?);
+        }
+        for ((record, note), outcome) in std::mem::take(group).into_iter().zip(outcomes) {
+            match outcome {
+                None => tally.passed_over += 1,
+                Some(Ok(())) => {
+                    answer.counts.accepted += 1;
+                    group.push((record, note));
+                }
+                Some(Err(problem)) => {
+                    let (position, refusal) = (
+                        answer.counts.read() as usize,
+                        Refusal::new(Category::ProcessingFailure, "$", problem),
+                    );
+                    answer.refuse(Refused {
+                        position,
+                        file: note.file.into(),
+                        line: note.line,
+                        refusal,
+                    });
+                }
+            }
+        }
+        Ok(answer)
+    }
+
     async fn release(&self, group: &[Held]) -> Result<u64, Stopped> {
         let mut batch = self.store().batch(Bytes::new(), Vec::new());
         group.iter().for_each(|(record, _)| batch.release(record));
@@ -188,6 +237,12 @@ fn can_retry(note: &Quarantined) -> bool {
     let is_unscreened =
         note.file.starts_with(REMOTE_ORIGIN) && is_among([Category::TooDeep, Category::TooLarge]);
     !is_unscreened && !is_among([Category::ProcessingFailure, Category::Undecodable])
+}
+
+/// The actor of the route `scans` that refused a record, if one did.
+fn scanner_of(note: &Quarantined) -> Option<&str> {
+    let is_whole = matches!(note.content, Content::Whole(_));
+    note.file.strip_prefix(ScanPlan::ROUTE)?.strip_prefix(':').filter(|_| is_whole)
 }
 
 fn is_failure_of(note: &Quarantined, name: &str) -> bool {

@@ -48,6 +48,8 @@ pub struct Terms {
     pub all_or_none: bool,
     /// Whether its documents are restricted, whatever they say.
     pub restricted: bool,
+    /// Whether its documents are duplicates where they would be conflicts.
+    pub yields: bool,
     /// What it may store.
     pub screen: Option<Screen>,
     /// What it may store over.
@@ -57,7 +59,7 @@ pub struct Terms {
 impl Default for Terms {
     fn default() -> Self {
         let (decoding, screen, guard) = Default::default();
-        let [waits, is_deaf, itemized, may_hold, all_or_none, restricted] = [false; _];
+        let [waits, is_deaf, itemized, may_hold, all_or_none, restricted, yields] = [false; _];
         let intent = Intent::Ingest;
         Self {
             intent,
@@ -68,6 +70,7 @@ impl Default for Terms {
             may_hold,
             all_or_none,
             restricted,
+            yields,
             screen,
             guard,
         }

@@ -86,6 +86,7 @@ pub(crate) fn grow(
     let (registry, watch) = (tree.start(), runtime.watch().clone());
     let (streams, chores) = (Budget::new(STREAM_BYTES_MAX), Budget::new(1));
     Gateway(Arc::new(Parts {
+        errands: crate::transport::Errands::new(&shared.plan.programs),
         shared,
         registry,
         intake,

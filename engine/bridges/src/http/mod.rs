@@ -7,6 +7,7 @@ mod bulk;
 mod documents;
 mod domains;
 mod failure;
+mod inquiries;
 mod metrics;
 mod owner;
 mod request;
@@ -61,6 +62,7 @@ fn router(api: &Arc<Api>, door: Door) -> Router {
         routes = routes
             .route("/owner/ingest", post(owner::ingest))
             .route("/owner/import", post(owner::import))
+            .route("/owner/inquire", post(owner::inquire))
             .route("/owner/chore", post(owner::chore));
     }
     routes
@@ -101,6 +103,12 @@ fn data_routes() -> Router<Arc<Api>> {
             post(stream::ingest)
                 .layer(RequestDecompressionLayer::new().pass_through_unaccepted(true)),
         )
+        .route(
+            "/api/v1/programs/{program}/findings",
+            get(inquiries::findings).post(inquiries::add_finding),
+        )
+        .route("/api/v1/findings/{id}/state", post(inquiries::move_finding))
+        .route("/api/v1/findings/{id}/report", get(inquiries::report))
         .route("/api/v1/tail", get(tail::documents))
         .route("/api/v1/events", get(tail::events))
 }

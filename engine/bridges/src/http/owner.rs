@@ -43,6 +43,10 @@ pub(super) async fn call(caller: Caller, body: Body) -> Answered {
     Ok(Json(caller.api.gateway.call(parse(body).await?).await).into_response())
 }
 
+pub(super) async fn inquire(caller: Caller, body: Body) -> Answered {
+    caller.inquire(parse(body).await?).await
+}
+
 /// Tells the caller of each answer as it comes.
 #[derive(Clone)]
 struct Reporter(Sender<Progress>);

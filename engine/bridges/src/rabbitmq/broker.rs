@@ -78,6 +78,10 @@ impl Broker {
         }
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.0.status().connected()
+    }
+
     pub async fn channel(&self) -> lapin::Result<Channel> {
         self.0.create_channel().await
     }

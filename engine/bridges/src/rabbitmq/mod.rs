@@ -23,11 +23,13 @@ mod manifests;
 mod outbox;
 mod partitions;
 mod publisher;
-mod schedule;
+mod scans;
 mod sieve;
 mod tap;
 mod targets;
 mod topology;
+
+pub(crate) use scans::scan;
 
 use crate::couchdb::Database;
 use crate::routes::post::Post;
@@ -124,5 +126,5 @@ pub(crate) fn publish(post: &Post, gateway: &Gateway) -> Result<(), String> {
         announcer.beside(broker, both).await
     };
     post.persist(async || context.session(&work).await)?;
-    dispatcher.iter().try_for_each(Dispatcher::save_now)
+    dispatcher.iter().try_for_each(|it| it.timetable.save_now())
 }

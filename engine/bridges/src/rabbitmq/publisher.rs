@@ -20,6 +20,8 @@ pub(super) struct Message<'a> {
     pub properties: BasicProperties,
     /// Whether it comes back if no queue takes it.
     pub is_mandatory: bool,
+    /// Whether it, or another with its key, has.
+    pub was_returned: bool,
 }
 
 impl<'a> Message<'a> {
@@ -28,7 +30,7 @@ impl<'a> Message<'a> {
         let properties = BasicProperties::default()
             .with_content_type("application/json".into())
             .with_delivery_mode(PERSISTENT);
-        Self { exchange, key, body, properties, is_mandatory: false }
+        Self { exchange, key, body, properties, is_mandatory: false, was_returned: false }
     }
 
     /// As an actor sends it. A document, which has a `dtype`, must reach a queue.
@@ -78,6 +80,10 @@ impl<'a> Publisher<'a> {
         Ok(Self { channel, post })
     }
 
+    pub fn is_open(&self) -> bool {
+        self.channel.status().connected()
+    }
+
     /// Sends messages now, in order. The future waits until the broker has answered for them all, and
     /// gives those that no queue took, or that one refused, each with its position.
     ///
@@ -91,7 +97,7 @@ impl<'a> Publisher<'a> {
             self.post.count(Count::Sent, 1);
             self.post.count(Count::SentBytes, message.body.len() as u64);
             let mut sending = Box::pin(maybe_done(async move {
-                let Message { exchange, key, body, properties, is_mandatory } = &message;
+                let Message { exchange, key, body, properties, is_mandatory, .. } = &message;
                 let options = BasicPublishOptions { mandatory: *is_mandatory, immediate: false };
                 let sent = self.channel.basic_publish(
                     (*exchange).into(),
@@ -126,7 +132,9 @@ impl<'a> Publisher<'a> {
                 .into_iter()
                 .rev()
                 .filter(|(_, it, is_refused)| *is_refused || returned.contains(&it.key));
-            Ok(untaken.map(|(position, message, _)| (position, message)).collect())
+            let marked =
+                |it: Message<'m>| Message { was_returned: returned.contains(&it.key), ..it };
+            Ok(untaken.map(|(position, message, _)| (position, marked(message))).collect())
         }
     }
 }

@@ -84,7 +84,7 @@ async fn exists(broker: &Broker, name: &str) -> Session<bool> {
     }
 }
 
-async fn exchange(channel: &Channel, name: &str, kind: ExchangeKind) -> Session {
+pub(super) async fn exchange(channel: &Channel, name: &str, kind: ExchangeKind) -> Session {
     let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
     let declared =
         channel.exchange_declare(name.into(), kind, durable, FieldTable::default()).await;
@@ -97,7 +97,7 @@ async fn queue(channel: &Channel, name: &str, arguments: FieldTable) -> Session 
     declared.map(drop).map_err(|error| refusal(error, "queue", name))
 }
 
-async fn bind(channel: &Channel, queue: &str, exchange: &str, key: &str) -> Session {
+pub(super) async fn bind(channel: &Channel, queue: &str, exchange: &str, key: &str) -> Session {
     let (options, arguments) = Default::default();
     Ok(channel.queue_bind(queue.into(), exchange.into(), key.into(), options, arguments).await?)
 }

@@ -68,6 +68,17 @@ impl Post {
         pause_max: Duration,
         session: impl AsyncFn() -> Session,
     ) -> Result<(), String> {
+        drive(self.keep_up(pause_max, LAST_ANSWERS, session)).map_err(|error| error.to_string())?
+    }
+
+    /// Like [`Post::persist_within`], on a runtime that is running. At a stop, a session that is working
+    /// has this much `grace`.
+    pub async fn keep_up(
+        &self,
+        pause_max: Duration,
+        grace: Duration,
+        session: impl AsyncFn() -> Session,
+    ) -> Result<(), String> {
         let sessions = async {
             let mut pause = PAUSE_MIN;
             while !self.is_stopping() {
@@ -92,11 +103,11 @@ impl Post {
             }
             self.stopping().await;
             if self.troubles.borrow().is_empty() {
-                sleep(LAST_ANSWERS).await;
+                sleep(grace).await;
             }
             Ok(())
         };
-        drive(sessions.or(late)).map_err(|error| error.to_string())?
+        sessions.or(late).await
     }
 
     /// Says that whatever ended the last session is over.

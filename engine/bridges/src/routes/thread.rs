@@ -3,7 +3,7 @@
 use super::Station;
 use super::post::Post;
 use crate::zeromq::patterns::{self, Relays};
-use crate::{couchdb, rabbitmq, sources};
+use crate::{couchdb, rabbitmq, scans, sources};
 use futures_lite::FutureExt;
 use starplane_pipeline::transport::{Pattern, Transport};
 use starplane_runtime::supervision::{Actor, Fault, Life, Reason, panic_text};
@@ -75,6 +75,7 @@ impl Supervised {
                 post.persist(async || couchdb::mirror(&post, gateway).await)
             }
             (Station::Node(gateway), Pattern::Source) => sources::serve(&post, gateway),
+            (Station::Node(gateway), Pattern::Scanner) => scans::serve(&post, gateway),
             (station, _) => {
                 patterns::serve(post, station, &self.relays).map_err(|it| it.to_string())
             }

@@ -11,7 +11,7 @@ use futures_lite::FutureExt;
 use serde::{Deserialize, Serialize};
 use starplane_pipeline::{Funnel, Gateway, Offer};
 use starplane_runtime::Stopped;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -69,18 +69,24 @@ pub(super) struct Collector<'a> {
     pub resume: Option<String>,
     checkpoint: &'a Checkpoint<'a>,
     funnel: Funnel<Option<String>>,
+    /// Whether no record of its feed has ever had a position.
+    is_fresh: Cell<bool>,
 }
 
 impl Collector<'_> {
+    /// Says where a fresh feed is. After a break, it would otherwise go on from wherever it then was.
+    pub fn begin(&self, position: String) -> Session {
+        self.checkpoint.reached.replace(Some(position));
+        self.checkpoint.save()
+    }
+
     /// Stores a text. With a `position`, nothing up to that is to be asked for again.
     pub async fn store(&self, text: Bytes, position: Option<String>) -> Session {
         let Self { checkpoint, funnel, .. } = self;
-        // A crash before the first checkpoint would otherwise go on from wherever the feed then is.
-        if checkpoint.saved.borrow().is_none()
-            && let Some(first) = position.as_ref().and_then(|it| it.parse::<u128>().ok())
+        if let Some(first) = position.as_ref().and_then(|it| it.parse::<u128>().ok())
+            && self.is_fresh.take()
         {
-            checkpoint.reach(first.saturating_sub(1).to_string());
-            checkpoint.save()?;
+            self.begin(first.saturating_sub(1).to_string())?;
         }
         checkpoint.post.count_received(text.len());
         Ok(funnel.offer(position, Offer::Text(text)).await?)
@@ -110,7 +116,7 @@ pub(super) async fn collect(
         },
     );
     let reading = async {
-        let collector = Collector { resume, checkpoint, funnel };
+        let collector = Collector { is_fresh: resume.is_none().into(), resume, checkpoint, funnel };
         let saving = async {
             while tokio::time::timeout(SAVE_EVERY, post.stopping()).await.is_err() {
                 checkpoint.save()?;

@@ -30,6 +30,9 @@ pub(super) async fn follow(post: &Post, gateway: &Gateway, configured: &Url) -> 
             .extend_pairs(configured.query_pairs().filter(|it| is_kept(&it.0)))
             .extend_pairs(&cursor);
         let mut socket = Socket::connect(post, &url, None).await?;
+        if !url.query_pairs().any(|it| it.0 == "cursor") {
+            collector.begin(jiff::Timestamp::now().as_microsecond().to_string())?;
+        }
         loop {
             let text = socket.next().await?;
             let position =

@@ -53,8 +53,11 @@ pub(super) async fn follow(post: &Post, gateway: &Gateway, feed: &MastodonFeed) 
     let name =
         format!("{}{}", post.plan().addresses[0], &feed.timeline[url::Position::BeforePath..]);
     collect(post, gateway, &name, async |collector| {
-        let socket =
-            Socket::connect(post, &server.streaming_url().await?, feed.token.as_deref()).await?;
+        let url = server.streaming_url().await?;
+        if collector.resume.is_none() {
+            server.newest().await?.into_iter().try_for_each(|id| collector.begin(id))?;
+        }
+        let socket = Socket::connect(post, &url, feed.token.as_deref()).await?;
         let is_caught_up = Cell::new(collector.resume.is_none());
         let catching_up =
             async { server.catch_up(collector).await.map(|()| is_caught_up.set(true)) };
@@ -103,6 +106,17 @@ impl Server<'_> {
         url.set_path("/api/v1/streaming");
         url.query_pairs_mut().clear().extend_pairs(&self.feed.stream);
         Ok(url)
+    }
+
+    /// The ID of the last status in the timeline, if that may be read.
+    async fn newest(&self) -> Session<Option<String>> {
+        let mut url = self.feed.timeline.clone();
+        url.query_pairs_mut().append_pair("limit", "1");
+        let statuses = match self.get(url).await {
+            Err(Break::Mistake(_)) => None,
+            page => serde_json::from_slice::<Vec<Status>>(&page?).ok(),
+        };
+        Ok(statuses.map(|mut all| all.pop().map_or("0".into(), |it| it.id)))
     }
 
     /// The checkpoint must not pass the gap before that is filled.

@@ -93,13 +93,17 @@ impl<'a> Stream<'a> {
         let connecting = timeout(CONNECT_TIME, TcpStream::connect(address)).await;
         let mut socket = connecting.unwrap_or_else(|late| Err(late.into())).map_err(lost)?;
         post.count(Count::Connections, 1);
+        post.working();
         loop {
-            let read = timeout(post.plan().timeout, socket.read(chunker.room())).await;
-            let length = read.map_err(|_| Break::Outage(self.silence()))?.map_err(lost)?;
+            let Ok(read) = timeout(post.plan().timeout, socket.read(chunker.room())).await else {
+                post.hindered(SILENCE, Some(&self.silence()));
+                return Err(Break::Outage(self.silence()));
+            };
+            let length = read.map_err(lost)?;
             if length == 0 {
                 return Err(Break::Outage(format!("{address} has closed the connection")));
             }
-            post.working();
+            post.hindered(SILENCE, None);
             post.count_received(length);
             chunker.advance(length);
             self.send(&mut chunker).await?;

@@ -48,7 +48,11 @@ async fn serve_pattern(duty: &Rc<Duty>, station: &Station, relays: &Relays) -> S
         }
         Pattern::StarRouter if plan.binds => star_router::serve_as_broker(duty, gateway).await,
         Pattern::StarRouter => star_router::serve_as_client(duty, gateway).await,
-        Pattern::Consumer | Pattern::Publisher | Pattern::Mirror | Pattern::Source => {
+        Pattern::Consumer
+        | Pattern::Publisher
+        | Pattern::Mirror
+        | Pattern::Source
+        | Pattern::Scanner => {
             unreachable!("it is not ZeroMQ's")
         }
     }

@@ -46,6 +46,14 @@ impl Config {
             transforms.push(Declaration::read(&sources, start, text)?);
         }
         let (node, (folder, blueprint)) = (sources.deserialize(all)?, Default::default());
-        Ok(Self { catalog: catalog.clone(), sources, node, transforms, folder, blueprint })
+        Ok(Self {
+            catalog: catalog.clone(),
+            sources,
+            node,
+            transforms,
+            folder,
+            blueprint,
+            bbpd: None,
+        })
     }
 }

@@ -3,6 +3,7 @@
 //! The files are laid over the built-in manifests, key by key, and read as one. Every value keeps
 //! its place, so that [linking](crate::Plan::link) can say which file and line is at fault.
 
+pub(crate) mod bbpd;
 mod blueprint;
 mod problem;
 pub(crate) mod schema;
@@ -33,6 +34,8 @@ pub struct Config {
     /// What relative paths start from.
     pub(crate) folder: PathBuf,
     pub(crate) blueprint: Blueprint,
+    /// If the file is star-bbpd's, all of it but its programs.
+    pub(crate) bbpd: Option<bbpd::File>,
 }
 
 impl Config {
@@ -50,8 +53,12 @@ impl Config {
     pub fn parse(catalog: &Catalog, path: &Path, text: &str) -> Result<Self, ConfigError> {
         let (mut sources, mut all) = Sources::built_in(catalog)?;
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        // star-bbpd expands nothing.
+        let is_bbpd = bbpd::is_one(text);
+        sources.is_literal = is_bbpd;
         let (mut own, mut transforms) =
             (sources.add_toml(&path.to_string_lossy(), text)?, Vec::new());
+        let bbpd = is_bbpd.then(|| sources.take_bbpd(&mut own)).transpose()?;
         let schema::Includes { manifests } = sources.deserialize(own.clone())?;
         let paths = manifest_files(&sources, &folder, &manifests)?;
         let texts = paths.iter().map(|path| sources::read(path)).collect::<Result<Vec<_>, _>>()?;
@@ -78,7 +85,12 @@ impl Config {
         let stars = paths.iter().zip(&texts).filter(|(path, _)| has_extension(path, "star"));
         let stars = stars.map(|(_, text)| text.clone()).collect();
         let blueprint = Blueprint::of(sources.deserialize(own)?, stars);
-        Ok(Self { catalog: catalog.clone(), sources, node, transforms, folder, blueprint })
+        Ok(Self { catalog: catalog.clone(), sources, node, transforms, folder, blueprint, bbpd })
+    }
+
+    /// Whether its file is one of star-bbpd's.
+    pub fn is_bbpd(&self) -> bool {
+        self.bbpd.is_some()
     }
 
     /// The data directory.
@@ -176,6 +188,14 @@ impl Sources {
         }
         sources.end_built_in();
         Ok((sources, all))
+    }
+
+    /// Takes all but the programs out of star-bbpd's file.
+    fn take_bbpd(&self, table: &mut DeTable) -> Result<bbpd::File, ConfigError> {
+        let mut own = std::mem::take(table);
+        table.extend(own.remove_entry("programs"));
+        let ignored = bbpd::ignored(&own, "");
+        Ok(bbpd::File { ignored, ..self.deserialize(own)? })
     }
 
     fn deserialize<T: for<'a> Deserialize<'a>>(&self, table: DeTable) -> Result<T, ConfigError> {

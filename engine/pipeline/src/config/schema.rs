@@ -41,6 +41,32 @@ pub struct Node {
     pub datasets: BTreeMap<Name, Dataset>,
     pub made_by: BTreeMap<Name, Maker>,
     pub sources: Vec<Spanned<Source>>,
+    pub programs: BTreeMap<Name, Program>,
+    pub tools: BTreeMap<Name, Tool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Program {
+    pub scope: Names,
+    pub exclude: Names,
+    pub export: File,
+    pub handle: Option<Name>,
+    pub datasets: Names,
+    pub runs_max: Number,
+    pub runs_per_minute: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tool {
+    pub bin: File,
+    pub args: Names,
+    pub timeout_ms: Number,
+    pub workers: Number,
+    pub nameservers: Names,
+    pub queue: Option<Name>,
+    pub prefetch: Number,
 }
 
 #[derive(Default, Deserialize)]

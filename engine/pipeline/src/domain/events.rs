@@ -73,7 +73,7 @@ impl Events {
     }
 
     /// Publishes an event of the component at `path`. Returns the bus, if that is its own.
-    fn publish(&self, path: &str, event: DomainEvent) -> Option<&Bus<Arc<DomainEvent>>> {
+    pub fn publish(&self, path: &str, event: DomainEvent) -> Option<&Bus<Arc<DomainEvent>>> {
         let mut names =
             path.strip_prefix("/user/domains/").into_iter().flat_map(|it| it.split('/'));
         let [domain, subdomain] = [names.next(), names.next()].map(|name| name.map(String::from));

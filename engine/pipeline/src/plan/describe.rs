@@ -1,6 +1,6 @@
 //! A plan for people to read: as text, and as a Graphviz picture.
 
-use super::transport::{Security, TransportPlan};
+use super::transport::{Pattern, Security, TransportPlan};
 use super::{ActorPlan, Plan, Route};
 use crate::domain::RouteInfo;
 use crate::{Grant, Scope};
@@ -138,6 +138,8 @@ fn write_transport(f: &mut Formatter, route: &TransportPlan) -> fmt::Result {
             "  {name}: a source of {}; {how} {}",
             decoding.format, route.addresses[0]
         );
+    } else if *pattern == Pattern::Scanner {
+        return writeln!(f, "  {name}: runs tools on the targets from {}", route.addresses[0]);
     } else if !pattern.is_zeromq() {
         return writeln!(f, "  {name}: {pattern}; connects to {}", route.addresses[0]);
     }
@@ -194,7 +196,19 @@ impl Display for Plan {
             writeln!(f, "\nTransports")?;
         }
         self.transports.iter().try_for_each(|route| write_transport(f, route))?;
-        self.rabbitmq.iter().try_for_each(|rabbitmq| write!(f, "{rabbitmq}"))?;
+        for tool in self.scans.iter().flat_map(|it| &it.tools) {
+            let command = format!("{} {}", tool.bin.display(), tool.args.join(" "));
+            writeln!(
+                f,
+                "    {}: {}; {} at once, for up to {:?}",
+                tool.name,
+                command.trim_end(),
+                tool.workers,
+                tool.timeout
+            )?;
+        }
+        let has_consumer = self.transports.iter().any(|it| it.pattern == Pattern::Consumer);
+        self.rabbitmq.iter().filter(|_| has_consumer).try_for_each(|it| write!(f, "{it}"))?;
         let routes = self.route_list();
         for routes in routes.chunk_by(|a, b| a.dataset == b.dataset) {
             match &*routes[0].dataset {

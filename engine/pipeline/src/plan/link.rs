@@ -54,6 +54,8 @@ impl Plan {
             transports: Vec::new(),
             rabbitmq: None,
             couchdb: None,
+            programs: Vec::new(),
+            scans: None,
             notes: Vec::new(),
             routing_digest: 0,
             tables: Vec::new(),
@@ -64,6 +66,7 @@ impl Plan {
         config.link_routes(&mut plan)?;
         config.check_cycles(&plan)?;
         config.link_stack(&mut plan, overrides)?;
+        config.link_scans(&mut plan, overrides)?;
         config.link_transports(&mut plan, overrides)?;
         config.link_sources(&mut plan, overrides)?;
         for actor in &plan.actors {

@@ -2,11 +2,13 @@
 //! socket exists. It never changes.
 
 mod actors;
+mod bbpd;
 pub(crate) mod curve;
 mod cycles;
 mod describe;
 mod link;
 mod routes;
+pub(crate) mod scans;
 mod security;
 pub(crate) mod sources;
 pub(crate) mod stack;
@@ -177,6 +179,10 @@ pub struct Plan {
     pub rabbitmq: Option<stack::RabbitPlan>,
     /// The database that another of them writes to.
     pub couchdb: Option<stack::CouchPlan>,
+    /// Its bug-bounty programs, as it starts.
+    pub programs: Vec<scans::ProgramPlan>,
+    /// The tools that it runs within their scopes.
+    pub scans: Option<scans::ScanPlan>,
     /// What is allowed, but may not be meant.
     pub notes: Vec<String>,
     /// Stands for the subdomains, routes, keys and transforms.

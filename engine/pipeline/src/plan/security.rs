@@ -209,9 +209,11 @@ impl Config {
                 (&[Read, Write, Dispatch], &[Read, Write, Dispatch, Status, Control])
             }
             Pattern::StarRouter => (&[], &[Read, Write, Dispatch, Status, Control]),
-            Pattern::Consumer | Pattern::Publisher | Pattern::Mirror | Pattern::Source => {
-                (&[], &[])
-            }
+            Pattern::Consumer
+            | Pattern::Publisher
+            | Pattern::Mirror
+            | Pattern::Source
+            | Pattern::Scanner => (&[], &[]),
             Pattern::Router => (
                 if is_known { &[Admin] } else { &[] },
                 &[Admin, Read, Write, Dispatch, Restricted, Status, Control, Host],

@@ -59,6 +59,17 @@ impl ReadingSettings<'_> {
         let times = self.times.into_iter().flatten().map(Spanned::span);
         texts.chain(self.position.iter().map(Spanned::span)).chain(times).next()
     }
+
+    /// Where the one that a complaint speaks of is written.
+    fn blamed(&self, complaint: &str) -> Option<Range<usize>> {
+        let [format, dataset, sensor] = self.texts.map(|it| it.as_ref().map(Spanned::span));
+        let [interval, gap, silence] = self.times.map(|it| it.as_ref().map(Spanned::span));
+        let position = self.position.as_ref().map(Spanned::span);
+        let names =
+            ["position", "interval_ms", "session_gap_ms", "silence_ms", "sensor", "dataset"];
+        let mut all = names.into_iter().zip([position, interval, gap, silence, sensor, dataset]);
+        all.find_map(|(name, at)| at.filter(|_| complaint.contains(name))).or(format)
+    }
 }
 
 impl Config {
@@ -90,11 +101,7 @@ impl Config {
         let link = |reading: &Reading| {
             let linked = self.catalog.decoding(reading, timing);
             linked.or_else(|fix| {
-                self.refuse(
-                    set.span().unwrap_or_default(),
-                    "does not go with the other settings",
-                    fix,
-                )
+                self.refuse(set.blamed(&fix).unwrap_or_default(), "cannot be used", fix)
             })
         };
         match link(&reading)? {
@@ -174,6 +181,14 @@ impl Config {
             (Some(written), None, None) if is_mastodon => self.mastodon(set, written),
             (Some(written), None, None) if decoding.format == "bluesky" => {
                 match server_url(written.get_ref(), ["ws", "wss"]) {
+                    Some(url)
+                        if url
+                            .query_pairs()
+                            .any(|it| it.0 == "cursor" && it.1.parse::<u64>().is_err()) =>
+                    {
+                        let fix = "write microseconds since 1970, or leave it out to begin now";
+                        self.refuse(written.span(), "has a `cursor` that is no number", fix)
+                    }
                     Some(url) => Ok((Feed::Jetstream(url.clone()), shown(&url))),
                     None => self.refuse(
                         written.span(),

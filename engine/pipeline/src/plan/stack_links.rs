@@ -64,7 +64,12 @@ impl Config {
         Ok(())
     }
 
-    fn rabbitmq(&self, set: &Rabbitmq, at: Range<usize>, is_live: bool) -> Linked<RabbitPlan> {
+    pub(super) fn rabbitmq(
+        &self,
+        set: &Rabbitmq,
+        at: Range<usize>,
+        is_live: bool,
+    ) -> Linked<RabbitPlan> {
         let form = "write \"amqp://USER:PASSWORD@HOST:5672/VHOST\", or amqps for TLS, with punctuation in the password percent-encoded";
         let Some(written) = &set.url else { return self.refuse(at, "lacks `url`", form) };
         let Some(url) = server_url(written.get_ref(), ["amqp", "amqps"]) else {

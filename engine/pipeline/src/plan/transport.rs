@@ -39,6 +39,9 @@ pub enum Pattern {
     /// Takes records of another format from a live feed.
     #[serde(skip_deserializing)]
     Source,
+    /// Runs the bug-bounty tools.
+    #[serde(skip_deserializing)]
+    Scanner,
 }
 
 impl Pattern {
@@ -49,7 +52,10 @@ impl Pattern {
 
     /// Whether it is one of ZeroMQ's.
     pub fn is_zeromq(self) -> bool {
-        !matches!(self, Self::Consumer | Self::Publisher | Self::Mirror | Self::Source)
+        !matches!(
+            self,
+            Self::Consumer | Self::Publisher | Self::Mirror | Self::Source | Self::Scanner
+        )
     }
 
     /// Whether documents leave by it, and none come in.
@@ -149,6 +155,8 @@ pub struct TransportPlan {
     pub decoding: Option<Decoding>,
     /// For a source, where its records come from.
     pub feed: Option<Feed>,
+    /// Whether it resolves the domains in the log.
+    pub resolves: bool,
     /// For the proxy, the name of the `xpub` route that it passes events to.
     pub forward_to: Option<String>,
     /// Its name as a Star Router service.
@@ -188,6 +196,7 @@ impl TransportPlan {
             topics: vec![String::new()],
             decoding: None,
             feed: None,
+            resolves: false,
             forward_to: None,
             service: "starplane".into(),
             publishes_derived: false,
@@ -210,6 +219,7 @@ impl TransportPlan {
                 Some(&self.name)
             }
             Pattern::Mirror => Some(&self.addresses[0]),
+            Pattern::Scanner if self.resolves => Some(&self.name),
             _ => None,
         }
     }
@@ -225,7 +235,11 @@ impl TransportPlan {
             Pattern::Push | Pattern::Xpub | Pattern::Dealer => peer.may_listen,
             Pattern::Pull | Pattern::Xsub => peer.grant.has(Scope::Write),
             Pattern::Router | Pattern::StarRouter => !peer.grant.scopes.is_empty(),
-            Pattern::Consumer | Pattern::Publisher | Pattern::Mirror | Pattern::Source => false,
+            Pattern::Consumer
+            | Pattern::Publisher
+            | Pattern::Mirror
+            | Pattern::Source
+            | Pattern::Scanner => false,
         }
     }
 }

@@ -148,7 +148,12 @@ impl Dispatch {
             lanes.iter().map(|lane| lane.tracks.iter().map(|_| Share::default()).collect());
         let sink = |transport: &Arc<Transport>| {
             let name = format!("sink:{:016x}", xxh3_64(transport.plan.cursor_name()?.as_bytes()));
-            transport.cursor.raise(saved(name.clone()).unwrap_or(0));
+            // Names that were stored before there was a resolver are not looked up by surprise.
+            transport.cursor.raise(saved(name.clone()).unwrap_or(if transport.plan.resolves {
+                opened
+            } else {
+                0
+            }));
             Some((name, transport.cursor.clone()))
         };
         let mut sinks: Vec<_> = transports.iter().filter_map(sink).collect();

@@ -35,6 +35,8 @@ counts! {
     Sent "sent" "Messages that were queued to go out.",
     SentBytes "sent_bytes" "The bytes of those.",
     Withheld "withheld" "Restricted documents that were kept from going out.",
+    Runs "runs" "Tools that were started.",
+    OutOfScope "out_of_scope" "Targets and names that were outside their scopes.",
     HandshakesFailed "handshakes_failed" "Connections whose handshake failed or was refused.",
     Malformed "malformed" "Messages that were refused for their framing.",
     Oversized "oversized" "Messages that were refused for their size.",

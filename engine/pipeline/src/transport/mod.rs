@@ -1,16 +1,20 @@
 //! The engine's side of a route to other processes. No socket is here: a bridge owns those, and
 //! shares a [`Transport`] with the engine.
 
+mod errands;
 mod letter;
 mod link;
 mod meter;
 
 pub use crate::plan::curve::{CurveKey, KeyPair};
+pub use crate::plan::scans::{Inlet, ProgramPlan, Queued, ResolverPlan, ScanPlan, ToolPlan};
 pub use crate::plan::sources::{Feed, MastodonFeed};
 pub use crate::plan::stack::{
     CouchPlan, Exchanges, Queues, RabbitPlan, Role, RoutingKeys, Template, Tls,
 };
 pub use crate::plan::transport::{ChildPlan, Codec, Pattern, Peer, Security, TransportPlan};
+pub use errands::Errand;
+pub(crate) use errands::Errands;
 pub use letter::{Letter, Recipient};
 pub use link::{Asked, Connection, Link, Outgoing};
 pub use meter::{Count, Meter};

@@ -13,7 +13,7 @@ const RETRY_MS_MAX: i64 = 300_000;
 
 /// What a target asks for.
 #[derive(Debug, PartialEq)]
-pub(super) struct Order {
+pub(crate) struct Order {
     /// In lower case.
     pub actor: String,
     pub uri: Option<ActorUri>,
@@ -30,18 +30,25 @@ fn refuse<T>(path: &str, problem: &str) -> Result<T, Refusal> {
 }
 
 impl Order {
-    /// Reads a valid `target` document, by the rules of a StarIntel server.
-    pub fn of(target: &[u8]) -> Result<Self, Refusal> {
-        let text = |path| json::find(target, path).map(json::decode).unwrap_or_default();
-        let (written, again) = (text("data.actor"), "and send it with a higher `version`");
+    /// The name of a target's actor in lower case, and its URI if it is given as one.
+    pub(super) fn actor_of(target: &[u8]) -> (String, Option<ActorUri>) {
+        let written = json::find(target, "data.actor").map(json::decode).unwrap_or_default();
         let uri = ActorUri::parse(&written);
-        let actor = uri.as_ref().map_or(&*written, ActorUri::name).to_ascii_lowercase();
+        (uri.as_ref().map_or(&*written, ActorUri::name).to_ascii_lowercase(), uri)
+    }
+
+    /// Reads a valid `target` document, by the rules of a StarIntel server. Unless it `needs_delay`,
+    /// one that does not recur may be due at once.
+    pub(super) fn of(target: &[u8], needs_delay: bool) -> Result<Self, Refusal> {
+        let text = |path| json::find(target, path).map(json::decode).unwrap_or_default();
+        let ((actor, uri), again) = (Self::actor_of(target), "and send it with a higher `version`");
         let is_name = actor.starts_with(|it: char| it.is_ascii_alphanumeric())
             && actor.chars().all(|it| it.is_ascii_alphanumeric() || "._:-".contains(it));
         let delay = json::find(target, "data.delay")
             .and_then(|it| str::from_utf8(it).ok()?.parse::<f64>().ok());
         let is_recurring = json::find(target, "data.recurring") == Some(b"true");
-        match delay.filter(|delay| (1.0..=DELAY_MAX as f64).contains(delay)) {
+        let least = f64::from(needs_delay || is_recurring);
+        match delay.or(Some(0.0)).filter(|delay| (least..=DELAY_MAX as f64).contains(delay)) {
             _ if !is_name || actor.len() > NAME_BYTES_MAX => refuse(
                 "$.data.actor",
                 &format!("name an actor, such as \"nmap\" or \"star://HOST/actor/nmap\", {again}"),
@@ -62,7 +69,7 @@ impl Order {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Pending {
+pub(crate) struct Pending {
     due_ms: i64,
     /// How often it has been dispatched, and how often since then no queue has taken it.
     pub firings: u64,
@@ -70,7 +77,7 @@ pub(super) struct Pending {
 }
 
 #[derive(Default)]
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     pub by_id: HashMap<String, Pending>,
     by_time: BTreeSet<(i64, String)>,
 }
@@ -108,7 +115,24 @@ impl Schedule {
         }
     }
 
-    /// Notes that none has.
+    /// Keeps a target from being due while it is run. It is still saved, and so is run after a crash.
+    pub fn hold(&mut self, id: &str) {
+        self.by_id.get(id).inspect(|it| _ = self.by_time.remove(&(it.due_ms, id.into())));
+    }
+
+    /// Notes that one that was held has been run, or is gone. A new version of it stays as it is.
+    pub fn release(&mut self, id: &str, order: Option<&Order>, now_ms: i64) {
+        match order {
+            _ if self
+                .by_id
+                .get(id)
+                .is_some_and(|it| self.by_time.contains(&(it.due_ms, id.into()))) => {}
+            Some(order) => self.fired(id, order, now_ms),
+            None => drop(self.cancel(id)),
+        }
+    }
+
+    /// Notes that no queue has taken a target.
     pub fn missed(&mut self, id: &str, now_ms: i64) {
         if let Some(last) = self.cancel(id) {
             let due_ms = now_ms + RETRY_MS_MAX.min(1000 << last.misses.min(20));
@@ -127,7 +151,8 @@ mod tests {
     use super::*;
 
     fn order(data: &str) -> Result<Order, String> {
-        Order::of(format!(r#"{{"_id":"t","data":{{{data}}}}}"#).as_bytes()).map_err(|it| it.path)
+        Order::of(format!(r#"{{"_id":"t","data":{{{data}}}}}"#).as_bytes(), true)
+            .map_err(|it| it.path)
     }
 
     #[test]

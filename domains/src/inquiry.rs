@@ -1,0 +1,121 @@
+//! What people ask of the domains. The command line and HTTP both ask here, so a key means the same on
+//! each.
+
+pub use crate::bbp::findings::{FindingEntry, STATES as FINDING_STATES};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use starplane_codec::{Category, Chunk};
+use starplane_pipeline::domain::{Call, CallError, Port, Request};
+use starplane_pipeline::{Gateway, Grant, REMOTE_ORIGIN, Scope, Terms};
+use std::sync::Arc;
+
+/// A question, or a change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the manual has each, as a command")]
+pub enum Inquiry {
+    AddFinding { program: String, entry: Box<FindingEntry> },
+    ListFindings { program: String },
+    MoveFinding { id: String, state: String, note: Option<String> },
+    ReportFinding { id: String },
+}
+
+/// Why an inquiry has no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Declined {
+    /// It makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    /// What it is about is not there, or is out of the caller's reach.
+    #[error("{0}")]
+    NotFound(String),
+    /// It does not fit how things now stand.
+    #[error("{0}")]
+    Conflict(String),
+    /// The caller may not ask it, or the node cannot answer.
+    #[error(transparent)]
+    Call(#[from] CallError),
+}
+
+/// Someone who asks.
+pub(crate) struct Asker<'a> {
+    pub gateway: &'a Gateway,
+    pub grant: &'a Arc<Grant>,
+}
+
+impl Inquiry {
+    /// Answers it, for a caller with this grant.
+    pub async fn answer(self, gateway: &Gateway, grant: &Arc<Grant>) -> Result<Value, Declined> {
+        let (asker, changes) = (
+            Asker { gateway, grant },
+            matches!(self, Self::AddFinding { .. } | Self::MoveFinding { .. }),
+        );
+        [Scope::Read, Scope::Restricted]
+            .into_iter()
+            .chain(changes.then_some(Scope::Write))
+            .try_for_each(|it| grant.require(it))?;
+        match self {
+            Self::AddFinding { program, entry } => asker.add_finding(&program, *entry).await,
+            Self::ListFindings { program } => asker.list_findings(&program).await,
+            Self::MoveFinding { id, state, note } => asker.move_finding(&id, &state, note).await,
+            Self::ReportFinding { id } => asker.report_finding(&id).await,
+        }
+    }
+}
+
+fn unknown(error: impl ToString) -> Declined {
+    CallError::OutcomeUnknown(error.to_string()).into()
+}
+
+impl Asker<'_> {
+    pub fn now(&self) -> String {
+        jiff::Timestamp::from_millisecond(self.gateway.store().clock().unix_ms())
+            .unwrap_or_default()
+            .to_string()
+    }
+
+    /// The document with this ID, if it is within reach.
+    pub async fn document(&self, id: &str) -> Result<Option<Value>, Declined> {
+        let found = self.gateway.find(self.grant, id).await.map_err(unknown)?;
+        found.map(|it| serde_json::from_slice(&it.body).map_err(unknown)).transpose()
+    }
+
+    /// What the one workflow of a subdomain remembers of a key, once it has handled all that is stored.
+    pub async fn state<T: DeserializeOwned>(
+        &self,
+        subdomain: &str,
+        key: &str,
+    ) -> Result<Option<T>, Declined> {
+        let call = Call {
+            name: subdomain.into(),
+            generation: None,
+            request: Request::State { key: key.into(), waits: true },
+        };
+        let first = self.gateway.call(call).await?.into_states()?.states.into_iter().next();
+        first.map(|it| serde_json::from_value(it.state).map_err(unknown)).transpose()
+    }
+
+    /// Stores a new document, or a new version.
+    pub async fn store(&self, document: &Value) -> Result<(), Declined> {
+        let (origin, text) = (format!("{REMOTE_ORIGIN}{}", self.grant.name), document.to_string());
+        let (chunk, terms) = (
+            Chunk::of_records([(origin.into(), 1, text.as_bytes())]),
+            self.grant.terms(self.gateway.plan()),
+        );
+        let answer =
+            self.gateway.submit(chunk, Terms { waits: true, ..terms }).await.map_err(unknown)?;
+        match answer.refused.into_iter().next().map(|it| it.refusal) {
+            None if answer.counts.duplicate == 0 => Ok(()),
+            Some(refusal) if refusal.category == Category::Forbidden => {
+                Err(CallError::Forbidden(refusal.message).into())
+            }
+            Some(refusal) if refusal.category != Category::Conflict => {
+                Err(Declined::Invalid(refusal.to_string()))
+            }
+            _ => Err(Declined::Conflict(
+                "someone else has changed or deleted it; look at it, and try again".into(),
+            )),
+        }
+    }
+}
