@@ -83,6 +83,8 @@ impl Aircraft {
         let sent_lat = steps(lat, 60.0 - odd) / 131_072.0 * 360.0 / (60.0 - odd);
         let zones = 2.0 * PI
             / (1.0 - (1.0 - (PI / 30.0).cos()) / sent_lat.to_radians().cos().powi(2)).acos();
+        // There is one zone around each pole.
+        let zones = if zones.is_nan() { 1.0 } else { zones };
         let lon_zones = (zones.floor().min(59.0) - odd).max(1.0);
         let [y, x] = [steps(lat, 60.0 - odd), steps(lon, lon_zones)]
             .map(|it| it.rem_euclid(131_072.0) as u64);

@@ -20,7 +20,7 @@ import trustme
 from support import wait_until
 
 USER, PASSWORD = "tester", "not-a-secret"
-VIRTUAL_HOSTS = 32
+VIRTUAL_HOSTS = 40
 
 
 def installed(name: str) -> Path:

@@ -67,6 +67,8 @@ enum Benchmark {
     Libzmq,
     /// RabbitMQ and CouchDB, against bare client loops and pika
     Stack,
+    /// A tool that prints 100,000 results, against pika
+    Bounty,
     /// Decoding and tracking Mode S and AIS, against the published decoders
     Signals,
     /// Radio and social formats through `ingest`, at two sizes
@@ -89,6 +91,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Transports => transports::run(&arguments),
         Benchmark::Libzmq => transports::race_alone(&arguments),
         Benchmark::Stack => stack::run(&arguments),
+        Benchmark::Bounty => stack::run_bounty(&arguments),
         Benchmark::Signals => signals::run(&arguments),
         Benchmark::Feeds => feeds::run(&arguments),
         Benchmark::Receiver => transports::receive_as_child(&arguments),

@@ -31,7 +31,8 @@ impl Tool {
 
     /// Reads a target, which must be of a form that the tool takes.
     pub fn target(self, text: &str) -> Result<Target, Fault> {
-        let is_bare = self == Self::Katana && !text.contains("://");
+        let is_range = text.trim().parse::<IpNet>().is_ok();
+        let is_bare = self == Self::Katana && !text.contains("://") && !is_range;
         let target =
             Target::parse(&if is_bare { format!("https://{}", text.trim()) } else { text.into() });
         let fits = |it: Target| match self {
@@ -39,6 +40,7 @@ impl Tool {
                 Err("it is not a domain's name")
             }
             Self::Nmap if it.port.is_some() => Err("it is not a name, an address or a range"),
+            Self::Katana if is_range => Err("it is a range"),
             _ => Ok(it),
         };
         let refuse = |why| {

@@ -4,6 +4,7 @@ use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, QueueDeclareOptions};
+use lapin::types::ShortString;
 use lapin::{BasicProperties, Channel, Connection};
 use std::time::Instant;
 
@@ -25,16 +26,30 @@ impl Bare {
             let connection = Connection::connect(url, Default::default()).await?;
             let channel = connection.create_channel().await?;
             channel.confirm_select(Default::default()).await?;
-            channel
-                .queue_declare("facts".into(), QueueDeclareOptions::durable(), Default::default())
-                .await?;
-            let [queue, exchange, key] = ["facts", "documents", "documents.new.*"].map(Into::into);
-            channel
-                .queue_bind(queue, exchange, key, Default::default(), Default::default())
-                .await?;
             anyhow::Ok((connection, channel))
         })?;
-        Ok(Self { channel, connection, runtime })
+        let bare = Self { channel, connection, runtime };
+        bare.bind("facts", "documents", "documents.new.*").map(|()| bare)
+    }
+
+    pub fn bind(&self, queue: &str, exchange: &str, key: &str) -> anyhow::Result<()> {
+        let ([queue, exchange, key], durable) =
+            ([queue, exchange, key].map(ShortString::from), QueueDeclareOptions::durable());
+        self.runtime.block_on(async {
+            self.channel.queue_declare(queue.clone(), durable, Default::default()).await?;
+            Ok(self
+                .channel
+                .queue_bind(queue, exchange, key, Default::default(), Default::default())
+                .await?)
+        })
+    }
+
+    /// Takes all that a queue has, which must be `count` messages.
+    pub fn drain(&self, queue: &str, count: usize) -> anyhow::Result<Vec<String>> {
+        let mut all = Vec::new();
+        self.consume(queue, count, |body| all.push(String::from_utf8_lossy(&body).into_owned()))?;
+        ensure!(self.purge(queue)? == 0, "the counts differ");
+        Ok(all)
     }
 
     /// Documents a second, for work that deals with all of `count`.
@@ -51,6 +66,13 @@ impl Bare {
     pub fn purge(&self, queue: &str) -> anyhow::Result<usize> {
         Ok(self.runtime.block_on(self.channel.queue_purge(queue.into(), Default::default()))?
             as usize)
+    }
+
+    pub fn delete(&self, queue: &str) -> anyhow::Result<()> {
+        Ok(self
+            .runtime
+            .block_on(self.channel.queue_delete(queue.into(), Default::default()))
+            .map(drop)?)
     }
 
     pub fn publish(&self, key: &str, bodies: &[String], in_flight: usize) -> anyhow::Result<f64> {

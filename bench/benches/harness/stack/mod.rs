@@ -1,6 +1,9 @@
 //! RabbitMQ and CouchDB: each route of a node against a bare client loop on the same server.
 
 mod bare;
+mod bounty;
+
+pub use bounty::run as run_bounty;
 
 use crate::node::Node;
 use crate::{Arguments, median};
@@ -60,6 +63,32 @@ fn has_stored(status: &Value, count: usize) -> bool {
     outcomes.filter_map(|it| it.1.as_u64()).sum::<u64>() >= count as u64
 }
 
+impl Arguments {
+    /// The rates at which pika and the bare loop publish the same bytes as a node has.
+    fn publishers(&self, bare: &Bare, broker: &str, bodies: &[String]) -> anyhow::Result<[f64; 2]> {
+        let mut fastest = 0f64;
+        for in_flight in [1000, 4000] {
+            fastest = fastest.max(bare.publish(FACT, bodies, in_flight)?);
+            bare.purge("facts")?;
+        }
+        let few = self.scratch.join("few.ndjson");
+        std::fs::write(&few, bodies[..PIKA_MESSAGES].join("\n"))?;
+        let pika = python("confirm_each").args([broker, FACT]).stdin(File::open(few)?).output()?;
+        bare.purge("facts")?;
+        Ok([str::from_utf8(&pika.stdout)?.trim().parse()?, fastest])
+    }
+}
+
+/// Gives `work` the URLs of a new RabbitMQ and a new CouchDB.
+fn with_servers(work: impl FnOnce(&str, &str) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    // They end when their input is closed.
+    let (mut servers, mut urls) = (python("servers").stdin(Stdio::piped()).spawn()?, String::new());
+    BufReader::new(servers.stdout.as_mut().context("it is piped")?).read_line(&mut urls)?;
+    let (broker, couchdb) = urls.trim().split_once(' ').context("the servers did not start")?;
+    work(broker, couchdb)?;
+    Ok(servers.wait().map(drop)?)
+}
+
 struct Stack<'a> {
     arguments: &'a Arguments,
     broker: &'a str,
@@ -95,21 +124,8 @@ impl Stack<'_> {
         let documents: Vec<_> = node.run(&["export"])?.lines().map(String::from).collect();
 
         let published = node.race(&ROUTES[1..2], documents.len(), |it| has_sent(it, 1))?;
-        // The bare loop and pika then send the same bytes.
-        let mut facts = Vec::new();
-        bare.consume("facts", documents.len(), |body| {
-            facts.push(String::from_utf8_lossy(&body).into_owned())
-        })?;
-        ensure!(bare.purge("facts")? == 0, "the counts differ");
-        let mut bare_published = 0f64;
-        for in_flight in [1000, 4000] {
-            bare_published = bare_published.max(bare.publish(FACT, &facts, in_flight)?);
-            bare.purge("facts")?;
-        }
-        let few = self.arguments.workload("facts", facts[..PIKA_MESSAGES].iter().cloned())?;
-        let pika =
-            python("confirm_each").args([self.broker, FACT]).stdin(File::open(few)?).output()?;
-        bare.purge("facts")?;
+        let facts = bare.drain("facts", documents.len())?;
+        let [pika, bare_published] = self.arguments.publishers(&bare, self.broker, &facts)?;
         drop(node);
 
         let (node, few) = (self.node("")?, self.posts[..COUCHDB_POSTS].to_vec());
@@ -128,7 +144,6 @@ impl Stack<'_> {
             let rate = node.race(&ROUTES, few.len(), is_done)?;
             node.time(|_| Ok(())).and(bare.purge("facts")).map(|_| rate)
         });
-        let pika = str::from_utf8(&pika.stdout)?.trim().parse()?;
         Ok([
             pika,
             consumed,
@@ -185,10 +200,10 @@ fn medians<const N: usize>(
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    // They end when their input is closed.
-    let (mut servers, mut urls) = (python("servers").stdin(Stdio::piped()).spawn()?, String::new());
-    BufReader::new(servers.stdout.as_mut().context("it is piped")?).read_line(&mut urls)?;
-    let (broker, couchdb) = urls.trim().split_once(' ').context("the servers did not start")?;
+    with_servers(|broker, couchdb| compare(arguments, broker, couchdb))
+}
+
+fn compare(arguments: &Arguments, broker: &str, couchdb: &str) -> anyhow::Result<()> {
     let posts = starplane_bench::posts(arguments.seed).take(POSTS).collect();
     let mut stack = Stack { arguments, broker, couchdb, posts, databases: 0.. };
 
@@ -212,6 +227,5 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     println!(
         "One HTTP stream: {alone:.0}k/s; beside a stalled CouchDB, {stalled:.0}k/s; beside one on the same CPUs, {slow:.0}k/s"
     );
-    servers.wait()?;
     arguments.fresh_store().map(drop)
 }

@@ -61,6 +61,21 @@ fn literal(text: &str) -> String {
     })
 }
 
+/// A regular expression for a path in lower case, in which any character may be percent-encoded.
+fn however_escaped(path: &str) -> String {
+    let either = |it: char| {
+        let [lower, upper] = [it, it.to_ascii_uppercase()].map(|it| {
+            it.to_string().bytes().map(|byte| format!("%{byte:02x}")).collect::<String>()
+        });
+        format!(
+            "(?:{}|{lower}|{upper}){}",
+            literal(&it.to_string()),
+            if it == '/' { "+" } else { "" }
+        )
+    };
+    path.chars().map(either).collect()
+}
+
 /// The scheme, host, port and path of some text that is like a URL.
 fn parts(text: &str) -> (Option<String>, &str, Option<&str>, &str) {
     let (scheme, rest) =
@@ -223,8 +238,8 @@ impl Entry {
 
     /// A regular expression for those that it excludes.
     pub fn excluded_urls(&self, own: &Place) -> Option<String> {
-        let rest = match (literal(&flattened(&self.path)), self.port) {
-            (path, _) if !path.is_empty() => format!(r"(?::\d*)?{}", path.replace('/', "/+")),
+        let rest = match (however_escaped(&flattened(&self.path)), self.port) {
+            (path, _) if !path.is_empty() => format!(r"(?::\d*)?{path}"),
             (_, Some(port)) if !self.is_whole() && port != 80 && port != 443 => {
                 format!(":{port}(?:[/?#]|$)")
             }
