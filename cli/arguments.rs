@@ -102,6 +102,8 @@ pub enum Command {
         #[command(flatten)]
         asking: Asking,
     },
+    #[command(flatten)]
+    Intelligence(crate::commands::intelligence::Command),
     /// How a node runs a tool
     #[command(hide = true)]
     Warden {
@@ -396,15 +398,17 @@ pub struct Input {
     /// is standard input
     #[arg(value_name = "FILE", required = true)]
     pub paths: Vec<PathBuf>,
-    /// What the files hold: starintel; beast, avr, sbs or ais; bluesky, mastodon, telegram or discord
+    /// What the files hold: starintel; beast, avr, sbs or ais; bluesky, mastodon, telegram or discord;
+    /// nmap, zeek or suricata; stix, misp, kev or indicators; report
     #[arg(long, default_value = "starintel")]
     pub format: String,
     /// The dataset of the documents that another format becomes [default: the format's name, or
-    /// `adsb` for aircraft]
+    /// adsb, cyber, threat-intel or humint]
     #[arg(long)]
     pub dataset: Option<String>,
-    /// The receiver that made a radio capture [default: unnamed]
-    #[arg(long, value_name = "NAME", help_heading = RADIO)]
+    /// The receiver that made a radio capture [default: unnamed], or the source of a list of indicators
+    /// [default: the file's name]
+    #[arg(long, visible_alias = "source", value_name = "NAME")]
     pub sensor: Option<String>,
     /// When a capture without a clock begins: a time with its zone, or Unix seconds
     #[arg(long, value_name = "TIME", help_heading = RADIO)]

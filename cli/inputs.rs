@@ -80,7 +80,7 @@ impl Inputs {
             let name = entry.file_name().to_string_lossy().to_lowercase();
             let name = without_compression(&name);
             let is_json = EXTENSIONS.iter().any(|suffix| name.ends_with(suffix));
-            if (is_json || matches!(self.framing(), Framing::Lines | Framing::Bytes))
+            if (is_json || !matches!(self.framing(), Framing::Json | Framing::Export(_)))
                 && !entry.path().is_dir()
             {
                 self.add(entry.path())?;

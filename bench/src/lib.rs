@@ -6,6 +6,7 @@
 
 mod air;
 mod jetstream;
+mod network;
 mod posts;
 mod research;
 mod sea;
@@ -15,6 +16,7 @@ mod words;
 
 pub use air::{Aircraft, Broadcast, air};
 pub use jetstream::{jetstream, jetstream_of};
+pub use network::{eve, indicators, zeek_json, zeek_tsv};
 pub use posts::posts;
 pub use research::research;
 pub use sea::{Sentence, sea};

@@ -60,6 +60,10 @@ pub fn replay(
     let (Derivation { derived, messages, failed, .. }, mut out) = (derivation, stdout());
     match json {
         true => json_line(&mut out, &derivation)?,
+        false if name == "watchlist" => {
+            let (hits, alerts) = (counted(messages, "new hit"), counted(derived, "new alert"));
+            writeln!(out, "The hunt found {hits}, and raised {alerts}")?
+        }
         false => writeln!(
             out,
             "Replayed {name}: {}, {}",

@@ -6,6 +6,7 @@ mod doctor;
 mod host;
 mod ingest;
 mod inquire;
+pub mod intelligence;
 mod keys;
 mod operate;
 mod quarantine;
@@ -50,6 +51,7 @@ pub fn run(command: Command, catalog: &Catalog) -> anyhow::Result<Status> {
         Command::Finding { command, asking } => {
             bounty::finding(&Site::find(catalog, &asking.data())?, command, asking.json)
         }
+        Command::Intelligence(command) => intelligence::run(command, catalog),
         Command::Warden { cpus, command } => {
             starplane_runtime::confine(cpus)?;
             std::process::exit(starplane_bridges::scans::warden(&command[0], &command[1..])?.into())

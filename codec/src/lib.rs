@@ -31,6 +31,9 @@ pub use document::{Document, Found};
 pub use envelope::{Envelope, Head, Packet, PacketError, PacketWriter};
 pub use refusal::{Category, Excerpt, Refusal, quote};
 pub use span::{ArchivedSpan, Span};
-pub use split::{Chunk, ExportSplitter, Form, Layout, LineSplitter, Part, Splitter, Supply};
+pub use split::{
+    Chunk, ExportSplitter, Form, Heading, Layout, LineSplitter, Part, Splitter, Supply,
+    WholeSplitter,
+};
 pub use star::ActorUri;
 pub use validate::{Checked, ChunkCursor, Limits, Validator};

@@ -2,6 +2,7 @@
 //! each.
 
 pub use crate::bbp::findings::{FindingEntry, STATES as FINDING_STATES};
+pub use crate::threat_intel::Watched;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,11 @@ pub enum Inquiry {
     ListFindings { program: String },
     MoveFinding { id: String, state: String, note: Option<String> },
     ReportFinding { id: String },
+    Watch { indicators: Vec<Watched>, ignores: bool },
+    Indicators(Vec<Watched>),
+    Timeline { case: String, dataset: Option<String> },
+    ReviewQueue { dataset: Option<String> },
+    Decide { id: String, revision: Option<u64>, approves: bool, note: Option<String> },
 }
 
 /// Why an inquiry has no answer.
@@ -47,19 +53,34 @@ pub(crate) struct Asker<'a> {
 impl Inquiry {
     /// Answers it, for a caller with this grant.
     pub async fn answer(self, gateway: &Gateway, grant: &Arc<Grant>) -> Result<Value, Declined> {
-        let (asker, changes) = (
-            Asker { gateway, grant },
-            matches!(self, Self::AddFinding { .. } | Self::MoveFinding { .. }),
-        );
-        [Scope::Read, Scope::Restricted]
-            .into_iter()
-            .chain(changes.then_some(Scope::Write))
-            .try_for_each(|it| grant.require(it))?;
+        self.scopes().iter().try_for_each(|&it| grant.require(it))?;
+        let asker = Asker { gateway, grant };
         match self {
             Self::AddFinding { program, entry } => asker.add_finding(&program, *entry).await,
             Self::ListFindings { program } => asker.list_findings(&program).await,
             Self::MoveFinding { id, state, note } => asker.move_finding(&id, &state, note).await,
             Self::ReportFinding { id } => asker.report_finding(&id).await,
+            Self::Watch { indicators, ignores } => asker.watch(&indicators, ignores).await,
+            Self::Indicators(indicators) => asker.indicators(&indicators).await,
+            Self::Timeline { case, dataset } => asker.timeline(dataset.as_deref(), &case).await,
+            Self::ReviewQueue { dataset } => asker.review_queue(dataset.as_deref()).await,
+            Self::Decide { id, revision, approves, note } => {
+                asker.decide(&id, revision, approves, note).await
+            }
+        }
+    }
+
+    fn scopes(&self) -> &'static [Scope] {
+        use Scope::{Read, Restricted, Review, Watch, Write};
+        match self {
+            Self::AddFinding { .. } | Self::MoveFinding { .. } => &[Read, Restricted, Write],
+            Self::ListFindings { .. }
+            | Self::ReportFinding { .. }
+            | Self::Timeline { .. }
+            | Self::ReviewQueue { .. } => &[Read, Restricted],
+            Self::Watch { .. } => &[Read, Watch],
+            Self::Indicators(_) => &[Read],
+            Self::Decide { .. } => &[Read, Restricted, Review],
         }
     }
 }
@@ -69,10 +90,20 @@ fn unknown(error: impl ToString) -> Declined {
 }
 
 impl Asker<'_> {
+    /// Milliseconds since the Unix epoch.
+    pub fn clock(&self) -> i64 {
+        self.gateway.store().clock().unix_ms()
+    }
+
+    /// Waits until a subdomain, and those that it makes work for, have handled all that is stored.
+    pub async fn settle(&self, subdomain: &str) -> Result<(), Declined> {
+        self.gateway.check_running(subdomain, None)?;
+        let actor = self.gateway.plan().actor(subdomain).expect("it is running");
+        self.gateway.settle(1 << actor).await.map_err(unknown)
+    }
+
     pub fn now(&self) -> String {
-        jiff::Timestamp::from_millisecond(self.gateway.store().clock().unix_ms())
-            .unwrap_or_default()
-            .to_string()
+        jiff::Timestamp::from_millisecond(self.clock()).unwrap_or_default().to_string()
     }
 
     /// The document with this ID, if it is within reach.

@@ -4,10 +4,14 @@
 
 mod activity;
 pub mod bbp;
+mod cyber;
+mod humint;
 pub mod inquiry;
 mod nmap;
+mod paper;
 pub mod sigint;
 mod socmint;
+mod threat_intel;
 
 pub use activity::Activity;
 
@@ -16,7 +20,9 @@ use starplane_pipeline::transform::HttpUrl;
 
 /// The domains, their workflows, formats, transforms and routes.
 pub fn catalog() -> Catalog {
-    sigint::install(socmint::install(Catalog::default()))
+    [cyber::install, humint::install, sigint::install, socmint::install, threat_intel::install]
+        .iter()
+        .fold(Catalog::default(), |catalog, install| install(catalog))
         .workflow("activity", Activity)
         .workflow("findings", bbp::findings::Findings)
         .transform(HttpUrl::definition())

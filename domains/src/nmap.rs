@@ -13,6 +13,11 @@ pub(crate) struct Hosts {
 }
 
 impl Hosts {
+    /// Whether it is inside an element.
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
     /// The elements that a line completes.
     pub fn push(&mut self, mut line: &str) -> Vec<String> {
         let mut whole = Vec::new();
@@ -43,10 +48,37 @@ impl Hosts {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Scanned {
+    #[serde(rename = "@endtime")]
+    pub end: Option<i64>,
+    #[serde(rename = "@timedout")]
+    pub is_timed_out: bool,
     status: State,
     address: Vec<Address>,
     hostnames: Names,
     ports: Ports,
+    os: Systems,
+    hostscript: Scripts,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Systems {
+    osmatch: Vec<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Scripts {
+    script: Vec<Script>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Script {
+    #[serde(rename = "@id")]
+    pub id: String,
+    #[serde(rename = "@output")]
+    pub output: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,9 +118,13 @@ struct Ports {
 pub(crate) struct Port {
     #[serde(rename = "@portid")]
     pub number: u16,
+    #[serde(rename = "@protocol", default)]
+    pub transport: String,
     state: State,
     #[serde(default)]
     pub service: Service,
+    #[serde(default)]
+    script: Vec<Script>,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,6 +153,28 @@ impl Scanned {
 
     pub fn ip(&self) -> Option<&str> {
         self.address.iter().find(|it| it.kind != "mac").map(|it| &*it.address)
+    }
+
+    pub fn mac(&self) -> Option<&str> {
+        self.address.iter().find(|it| it.kind == "mac").map(|it| &*it.address)
+    }
+
+    /// nmap's best guess at its operating system.
+    pub fn system(&self) -> Option<&str> {
+        self.os.osmatch.first().map(|it| &*it.name)
+    }
+
+    /// Its own scripts, and those of its ports.
+    pub fn scripts(&self) -> impl Iterator<Item = &Script> {
+        self.hostscript.script.iter().chain(self.open_ports().flat_map(|it| &it.script))
+    }
+
+    /// The ports that nmap could not tell from open ones.
+    pub fn doubtful_ports(&self) -> impl Iterator<Item = &Port> {
+        self.ports
+            .port
+            .iter()
+            .filter(|it| matches!(&*it.state.state, "open|filtered" | "unfiltered"))
     }
 
     /// The name that it was scanned by comes first.

@@ -83,15 +83,13 @@ fn each_domain_has_separate_control_and_default_dispatchers() {
 fn domains_can_create_subdomain_dispatchers_inside_the_same_process() {
     let rig = Rig::plain(SUBDOMAINS);
     let dispatchers = block_on(rig.domain("humint").dispatchers()).unwrap();
-    assert!(dispatchers.iter().map(|it| &it.name).eq([
-        "humint/control",
-        "humint/default",
-        "humint/decode",
-        "humint/ingest"
-    ]));
+    let names = ["control", "default", "cases", "decode", "ingest", "review"];
+    assert!(
+        dispatchers.iter().map(|it| it.name.clone()).eq(names.map(|it| format!("humint/{it}")))
+    );
     rig.send([with(observation("o", "roof"), json!({ "dataset": "air" }))]);
     assert_eq!(rig.state("humint/decode", "roof")["documents"], 1);
-    assert_eq!((dispatchers[2].tasks, rig.state("humint/default", "roof")), (3, json!(null)));
+    assert_eq!((dispatchers[3].tasks, rig.state("humint/default", "roof")), (3, json!(null)));
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! Tests of the real binary, of the library, and of the product against other people's cases.
 
 mod conformance;
+mod cyber;
 mod durability;
 mod formats;
 mod gservers;
 mod http;
+mod humint;
 mod ingest;
 mod inputs;
 mod mutation;
@@ -14,6 +16,7 @@ mod resources;
 mod signals;
 mod social;
 mod support;
+mod threat_intel;
 mod transforms;
 mod transports;
 mod url_samples;

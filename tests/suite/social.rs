@@ -5,36 +5,6 @@ use serde_json::{Value, json};
 
 const JETSTREAM: &str = include_str!("../../config/jetstream.jsonl");
 
-impl Folder {
-    /// Ingests a text twice, which must add nothing, and gives the first counts.
-    #[track_caller]
-    fn decode(&self, format: &str, text: impl AsRef<[u8]>) -> Value {
-        self.write("in", text);
-        let command = format!("ingest --json --format {format} in");
-        let (first, stored) = (self.run(&command), self.run("export").out);
-        let second = self.run(&command).counts();
-        assert_eq!(
-            (first.status, &second["accepted"], &second["updated"]),
-            (0, &Value::Null, &Value::Null),
-            "{first:?}"
-        );
-        assert_eq!(self.run("export").out, stored);
-        first.counts()
-    }
-
-    fn exported(&self, dtype: &str) -> Vec<Value> {
-        json_lines(&self.run(&format!("export --dtype {dtype}")).out)
-    }
-
-    /// One field of the `data` of each, sorted.
-    fn all(&self, dtype: &str, field: &str) -> Vec<String> {
-        let text = |document: &Value| document["data"][field].as_str().map(String::from);
-        let mut all: Vec<_> = self.exported(dtype).iter().filter_map(text).collect();
-        all.sort();
-        all
-    }
-}
-
 #[test]
 fn jetstream_becomes_posts_users_media_and_relations() {
     let folder = Folder::new();

@@ -16,7 +16,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     for stations in [10, 100] {
         let heard = |station: u64| {
             let (first, name) = (244_000_000 + 50 * station, format!("mast-{station}"));
-            sea(first..first + 100).take(18_000).map(move |it| (it.time, it.tagged(&name, START)))
+            sea(first..first + 100)
+                .take_while(|it| it.time < 1_800_000)
+                .map(move |it| (it.time, it.tagged(&name, START)))
         };
         let mut lines: Vec<_> = (0..stations).flat_map(heard).collect();
         lines.sort_by_key(|it| it.0);

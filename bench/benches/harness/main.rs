@@ -11,6 +11,7 @@ mod serving;
 mod signals;
 mod stack;
 mod streams;
+mod threats;
 mod transports;
 
 use clap::{Parser, ValueEnum};
@@ -73,6 +74,10 @@ enum Benchmark {
     Signals,
     /// Radio and social formats through `ingest`, at two sizes
     Feeds,
+    /// Zeek's and Suricata's logs, against the main job on posts
+    Sensors,
+    /// The main job, with a million indicators and without
+    Watchlist,
     /// The second process of `transports`
     #[value(hide = true)]
     Receiver,
@@ -94,6 +99,8 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Bounty => stack::run_bounty(&arguments),
         Benchmark::Signals => signals::run(&arguments),
         Benchmark::Feeds => feeds::run(&arguments),
+        Benchmark::Sensors => threats::sensors(&arguments),
+        Benchmark::Watchlist => threats::watchlist(&arguments),
         Benchmark::Receiver => transports::receive_as_child(&arguments),
     }
 }

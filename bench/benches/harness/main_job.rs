@@ -28,10 +28,22 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 impl Arguments {
     pub fn time(&self, program: &Path, job: &str, input: &Path) -> anyhow::Result<Run> {
+        if job.starts_with("ingest") {
+            self.fresh_store()?;
+        }
+        self.time_as_is(program, job, input)
+    }
+
+    /// Like [`Arguments::time`], for starplane on whatever the store has.
+    pub fn time_again(&self, job: &str, input: &Path) -> anyhow::Result<Run> {
+        self.time_as_is(&self.starplane, job, input)
+    }
+
+    fn time_as_is(&self, program: &Path, job: &str, input: &Path) -> anyhow::Result<Run> {
         let mut command = Command::new(program);
         command.args(job.split(' ')).arg("--json").arg(input).stderr(Stdio::inherit());
         if job.starts_with("ingest") {
-            command.arg("--data").arg(self.fresh_store()?);
+            command.arg("--data").arg(self.store());
         }
         let (started, output) = (Instant::now(), command.output()?);
         let seconds = started.elapsed().as_secs_f64();

@@ -31,9 +31,13 @@ impl Arguments {
         Ok(path)
     }
 
+    pub fn store(&self) -> PathBuf {
+        self.scratch.join("store")
+    }
+
     /// An empty data directory, with the disk at rest.
     pub fn fresh_store(&self) -> anyhow::Result<PathBuf> {
-        let store = self.scratch.join("store");
+        let store = self.store();
         if store.exists() {
             fs::remove_dir_all(&store)?;
         }

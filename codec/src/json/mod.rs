@@ -16,9 +16,9 @@ pub use meaning::meaning;
 pub use merge::merge;
 pub(crate) use path::{path_to, push_key};
 pub use restamp::{is_servers, mutation_id, restamp, servers_members};
-pub use text::{decode, decode_bytes, may_contain, push_quoted};
+pub use text::{decode, decode_bytes, may_contain, push_quoted, unescape};
 
-use crate::Span;
+use crate::{Limits, Span};
 use lexer::Lexer;
 
 /// The keys and values of a valid object, as tokens, in the order written.
@@ -32,6 +32,19 @@ pub(crate) fn members(object: &[u8]) -> Vec<(&[u8], &[u8])> {
         })
         .expect("the object was validated");
     members
+}
+
+/// Gives `member` each key and value of an object, as tokens. It fails, perhaps after some, unless
+/// `text` is one sound JSON object.
+#[inline]
+pub fn each_member<'a>(text: &'a str, mut member: impl FnMut(&'a str, &'a str)) -> Option<()> {
+    let lexer = Lexer::multiline(text.starts_with('{').then_some(text.as_bytes())?);
+    let end = lexer.each_member(0, |key, at| {
+        let end = lexer.skip(at, Limits::CEILING.depth_max)?;
+        member(&text[key.span().range()], &text[at..end]);
+        Ok(end)
+    });
+    (end.ok()? == text.len()).then_some(())
 }
 
 /// The token at a dotted `path` of a valid value, such as `data.user`.

@@ -9,7 +9,12 @@ const WINDOW: usize = 32;
 /// The text of a valid string token. It is copied only if it holds an escape.
 pub fn decode(token: &[u8]) -> Cow<'_, str> {
     let inner = &token[1..token.len() - 1];
-    let mut rest = simdutf8::basic::from_utf8(inner).expect("the token was validated");
+    unescape(simdutf8::basic::from_utf8(inner).expect("the token was validated"))
+}
+
+/// Like [`decode`], for what is inside a valid string token, or a stretch of that which cuts no escape.
+#[inline]
+pub fn unescape(mut rest: &str) -> Cow<'_, str> {
     let mut text = String::new();
     loop {
         let backslash = match rest.as_bytes() {

@@ -8,9 +8,11 @@ mod array;
 mod boundary;
 mod export;
 mod lines;
+mod whole;
 
 pub use export::{ExportSplitter, Layout};
-pub use lines::LineSplitter;
+pub use lines::{Heading, LineSplitter};
+pub use whole::WholeSplitter;
 
 pub(crate) use boundary::{
     Boundary, Context, count_lines, record_end, skip_gap, stands_alone, trim_end,
@@ -79,6 +81,8 @@ pub struct Part {
 pub enum Form {
     /// Any number of records, one after another.
     Records,
+    /// Lines for a decoder, which stand under this heading.
+    Headed(Arc<str>),
     /// Exactly one record.
     Record {
         /// Whether it is known to be sound JSON.

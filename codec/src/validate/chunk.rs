@@ -89,7 +89,7 @@ impl Validator {
                 cursor.next_part();
                 (Span::new(start, bytes.len()), sound)
             }
-            Form::Item(_) => {
+            Form::Item(_) | Form::Headed(_) => {
                 cursor.next_part();
                 (Span::new(start, bytes.len()), false)
             }

@@ -43,12 +43,12 @@ impl Workflow for Sensors {
         let (pulse, dataset): (Pulse, _) = (message.read()?, event.dataset());
         let (name, format) = (&*pulse.watch.sensor, &*pulse.watch.format);
         let (sources, position) = (&[Source::of(name)], pulse.position.or(sensor.position));
-        let members = Members::<_, ()> { sources, position, identifiers: &[] };
+        let members = Members::<_, ()> { sources, position, ..Members::default() };
         let mut introduce = |name: &str, version, position| {
             let id = id::of_identity("source", &[("dataset", &dataset), ("sensor", name)]);
             let data = json!({ "kind": "sensor", "name": name, "sensor": name, "medium": format });
             let members =
-                Members::<_, ()> { sources: &[Source::of(name)], position, identifiers: &[] };
+                Members::<_, ()> { sources: &[Source::of(name)], position, ..Members::default() };
             effects.emit_with("source", &id, version, &data, &members)
         };
         if (&*sensor.dataset, &*sensor.format, sensor.position) != (&dataset, format, position) {

@@ -5,11 +5,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use starplane_codec::{Contract, id};
 use starplane_pipeline::Decoded;
-use starplane_pipeline::workflow::Rejection;
-use std::borrow::Cow;
 
-pub(super) type Text<'a> = Cow<'a, str>;
-pub(super) type Done = Result<(), Rejection>;
+pub(super) use crate::paper::{Done, Text, has_keys};
 
 /// The version of a deletion that has no time, on a platform that never uses an ID again.
 pub(super) const FINAL: u64 = (1 << 53) - 1;
@@ -30,14 +27,6 @@ pub(super) const BLUESKY: Platform = Platform { name: "bluesky", tool: "starplan
 pub(super) const DISCORD: Platform = Platform { name: "discord", tool: "starplane.discord.v1" };
 pub(super) const MASTODON: Platform = Platform { name: "mastodon", tool: "starplane.mastodon.v1" };
 pub(super) const TELEGRAM: Platform = Platform { name: "telegram", tool: "starplane.telegram.v1" };
-
-/// Whether the start of a file is JSON with all of these keys.
-pub(super) fn has_keys(start: &[u8], keys: &[&str]) -> bool {
-    matches!(start.trim_ascii_start(), [b'{' | b'[', ..])
-        && keys
-            .iter()
-            .all(|key| memchr::memmem::find(start, format!("\"{key}\"").as_bytes()).is_some())
-}
 
 /// The ID of the document for what a platform knows as `native`.
 pub(super) fn id_of(dataset: &str, platform: &str, dtype: &str, native: &str) -> String {

@@ -28,9 +28,7 @@ impl Social {
 }
 
 fn write(out: &mut Writer, role: Role, id: &str, dtype: &str, data: &impl Serialize) {
-    out.document(role, id, dtype, |out| {
-        out.raw(r#""provenance":{"transform":""#).raw(ID).raw(r#""},"data":"#).value(data);
-    });
+    out.plain(role, (id, dtype), ID, data);
 }
 
 impl Adapter for Social {

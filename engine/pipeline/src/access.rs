@@ -1,6 +1,7 @@
 //! What a caller may do. Every bridge asks here, so a key means the same on each.
 
 use crate::domain::{Call, CallError, DomainStatus, NodeStatus, Port, Reply, Request};
+use crate::plan::tagged;
 use crate::{Gateway, Plan, Route, Screen, Terms};
 use serde::{Deserialize, Serialize};
 use starplane_codec::{Category, Document, Refusal, quote};
@@ -31,6 +32,12 @@ pub enum Scope {
     /// Sending documents of the dtype `target`.
     #[serde(rename = "targets:dispatch")]
     Dispatch,
+    /// Loading threat feeds, and changing what is watched for.
+    #[serde(rename = "watchlists:write")]
+    Watch,
+    /// Approving and rejecting HUMINT's reports.
+    #[serde(rename = "cases:review")]
+    Review,
     /// Reading the node's status and events.
     #[serde(rename = "domains:read")]
     Status,
@@ -47,7 +54,7 @@ pub enum Scope {
 
 impl Scope {
     /// Every scope.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::Admin,
         Self::Read,
         Self::Write,
@@ -55,6 +62,8 @@ impl Scope {
         Self::Delete,
         Self::Restricted,
         Self::Dispatch,
+        Self::Watch,
+        Self::Review,
         Self::Status,
         Self::Control,
         Self::Host,
@@ -163,6 +172,9 @@ impl Grant {
                 ("$.dtype", "it is not routed to one of this caller's domains".into())
             } else if Some(document.dtype) == target && !grant.has(Scope::Dispatch) {
                 ("$.dtype", format!("this caller lacks the scope `{}`", Scope::Dispatch))
+            } else if let Some(scope) = plan.actors[route.actor].scope.filter(|&it| !grant.has(it))
+            {
+                ("$.provenance.tool", format!("this caller lacks the scope `{scope}`"))
             } else {
                 return Ok(());
             };
@@ -177,8 +189,10 @@ impl Grant {
             let (dataset, dtype, label) = (stored.dataset(), stored.dtype(), &stored.label);
             let is_secret = label.kind != Kind::Placeholder
                 && plan.is_restricted(label.restricted, &dataset, &dtype);
+            let actor = tagged(label.route()).and_then(|it| plan.actors.get(it));
             stored.is_unowned()
                 || grant.touches(&plan, &dataset, &dtype)
+                    && actor.and_then(|it| it.scope).is_none_or(|scope| grant.has(scope))
                     && (!is_secret || grant.has(Scope::Restricted))
         })
     }

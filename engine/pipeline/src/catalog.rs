@@ -2,7 +2,7 @@
 
 use crate::decoding::AnyDecoder;
 use crate::transform::{Adapter, Definition};
-use crate::workflow::{Installed, Workflow};
+use crate::workflow::{Installed, Monitor, Workflow};
 use crate::{Decoder, StreamDecoder};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,9 +21,19 @@ pub struct Catalog {
 impl Catalog {
     /// Adds a workflow, which actor manifests can then list. Its name has lower-case letters,
     /// digits and hyphens.
-    pub fn workflow(mut self, name: &'static str, workflow: impl Workflow) -> Self {
+    pub fn workflow(self, name: &'static str, workflow: impl Workflow) -> Self {
+        self.install(Installed::new(name, workflow))
+    }
+
+    /// Like [`Catalog::workflow`], for a monitor.
+    pub fn monitor<M: Monitor>(self, name: &'static str) -> Self {
+        self.install(Installed::monitor::<M>(name))
+    }
+
+    fn install(mut self, workflow: Installed) -> Self {
+        let name = workflow.name;
         assert!(crate::plan::is_name(name), "`{name}` must be lower-case letters, digits and `-`");
-        self.workflows.insert(name, Installed::new(name, workflow));
+        self.workflows.insert(name, workflow);
         self
     }
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use crossbeam_queue::ArrayQueue;
 use starplane_codec::{
     Chunk, ExportSplitter, Form, Layout, Limits, LineSplitter, Part, Span, Splitter, Supply,
+    WholeSplitter,
 };
 use starplane_runtime::lock;
 use std::sync::{Arc, Mutex, Weak};
@@ -25,6 +26,10 @@ pub enum Framing {
     Json,
     /// One on each line, for a [`Decoder`](crate::Decoder).
     Lines,
+    /// The same, under a [`Heading`](starplane_codec::Heading).
+    Headed,
+    /// One in each file, for a decoder.
+    Whole,
     /// As the items of some arrays of JSON, for a decoder.
     Export(Layout),
     /// In a way that only a [`Listener`](crate::Listener) knows, so they may be cut anywhere.
@@ -44,6 +49,8 @@ impl Framing {
                 AnySplitter::Export(ExportSplitter::new(layout, limits.bytes_max))
             }
             Self::Lines => AnySplitter::Lines(LineSplitter::new(limits.bytes_max)),
+            Self::Headed => AnySplitter::Lines(LineSplitter::headed(limits.bytes_max)),
+            Self::Whole => AnySplitter::Whole(WholeSplitter::new(limits.bytes_max)),
             Self::Bytes => AnySplitter::Bytes,
         }
     }
@@ -68,6 +75,7 @@ enum AnySplitter {
     Json(Splitter),
     Lines(LineSplitter),
     Export(ExportSplitter),
+    Whole(WholeSplitter),
     Bytes,
 }
 
@@ -84,6 +92,7 @@ impl AnySplitter {
             Self::Json(splitter) => splitter.split(bytes, start, supply, file, parts),
             Self::Export(splitter) => splitter.split(bytes, start, supply, file, parts),
             Self::Lines(splitter) => splitter.split(bytes, start, supply, file, parts),
+            Self::Whole(splitter) => splitter.split(bytes, start, supply, file, parts),
             Self::Bytes => {
                 let (span, form) = (Span::new(start, bytes.len()), Form::Records);
                 parts.extend((!span.is_empty()).then_some(Part { file, line: 1, span, form }));

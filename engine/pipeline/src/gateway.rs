@@ -135,10 +135,15 @@ impl Gateway {
 
     /// Waits until some actors have finished with what is committed, and then those that they made
     /// work for. `actors` has a bit for each, as in [`Answer::actors`](crate::Answer::actors).
+    /// Monitors that are running count too.
     pub async fn settle(&self, mut actors: u64) -> Result<(), EngineError> {
         let Shared { store, lanes, .. } = &*self.shared;
-        let mut waited = 0;
+        let (mut waited, all) = (0, self.plan().actors.iter().zip(&self.pools).enumerate());
+        let monitors =
+            all.filter(|(_, (actor, pool))| actor.is_monitor() && pool.halted().is_none());
+        let monitors = monitors.fold(0, |monitors, (actor, _)| monitors | 1 << actor);
         for _ in 0..STEPS_MAX {
+            actors |= monitors & !waited;
             let (committed, mut fed) = (store.committed().get(), 0);
             for (actor, lane) in
                 lanes.iter().enumerate().filter(|(actor, _)| actors >> actor & 1 == 1)

@@ -90,7 +90,15 @@ impl Gateway {
             tally.released += self.release(&group).await?;
         }
         self.settle(actors).await?;
-        Ok(Tally { derivation: replayed.unwrap_or_else(|| self.derivation() - before), ..tally })
+        let mut derivation = self.derivation() - before;
+        // A monitor makes nothing itself, so what comes of its messages counts.
+        if let (Chore::Replay(name), Some(replayed)) = (chore, replayed) {
+            let is_monitor =
+                self.plan().catalog().workflows.get(&**name).is_some_and(|it| it.watches.is_some());
+            let followed = if is_monitor { derivation.derived } else { 0 };
+            derivation = Derivation { derived: replayed.derived + followed, ..replayed };
+        }
+        Ok(Tally { derivation, ..tally })
     }
 
     /// The actors that run a workflow or transform.

@@ -7,7 +7,7 @@ pub use bounty::run as run_bounty;
 
 use crate::node::Node;
 use crate::{Arguments, median};
-use anyhow::{Context};
+use anyhow::Context;
 use bare::Bare;
 use serde_json::Value;
 use std::fs::File;

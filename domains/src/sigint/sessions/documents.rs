@@ -152,6 +152,7 @@ impl Press<'_, '_> {
             sources: &Vec::from_iter(sensors.iter().map(|it| Source::of(it))),
             identifiers: &[Identifier { scheme, value: &value }],
             position: motion.position.map(|it| it.rounded()),
+            ..Members::default()
         };
         self.effects.emit_with(dtype, &id::of_identity(dtype, &identity), version, data, &members)
     }

@@ -2,14 +2,14 @@
 
 use super::access::Caller;
 use super::failure::{Answered, Failure};
-use super::request::{InPath, JsonBody};
+use super::request::{InPath, InQuery, JsonBody};
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use starplane_domains::inquiry::{Declined, Inquiry};
+use starplane_domains::inquiry::{Declined, Inquiry, Watched};
 
 impl From<Declined> for Failure {
     fn from(declined: Declined) -> Self {
@@ -34,6 +34,11 @@ impl JsonBody {
 impl Caller {
     async fn ask(&self, inquiry: Inquiry) -> Answered<Value> {
         Ok(inquiry.answer(&self.api.gateway, &self.key.grant).await?)
+    }
+
+    /// For an inquiry about a list of one.
+    async fn inquire_of_one(&self, inquiry: Inquiry) -> Answered {
+        Ok(Json(self.ask(inquiry).await?[0].take()).into_response())
     }
 
     pub(super) async fn inquire(&self, inquiry: Inquiry) -> Answered {
@@ -73,4 +78,50 @@ pub(super) async fn report(caller: Caller, InPath(id): InPath<String>) -> Answer
     let text =
         caller.ask(Inquiry::ReportFinding { id }).await?.as_str().unwrap_or_default().to_owned();
     Ok(([(header::CONTENT_TYPE, "text/markdown; charset=utf-8")], text).into_response())
+}
+
+pub(super) async fn indicator(caller: Caller, InQuery(watched): InQuery<Watched>) -> Answered {
+    caller.inquire_of_one(Inquiry::Indicators(vec![watched])).await
+}
+
+pub(super) async fn watch(caller: Caller, body: JsonBody) -> Answered {
+    caller.inquire_of_one(Inquiry::Watch { indicators: vec![body.read()?], ignores: false }).await
+}
+
+pub(super) async fn ignore(caller: Caller, InQuery(watched): InQuery<Watched>) -> Answered {
+    caller.inquire_of_one(Inquiry::Watch { indicators: vec![watched], ignores: true }).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Within {
+    dataset: Option<String>,
+}
+
+pub(super) async fn timeline(
+    caller: Caller,
+    InPath(case): InPath<String>,
+    InQuery(Within { dataset }): InQuery<Within>,
+) -> Answered {
+    caller.inquire(Inquiry::Timeline { case, dataset }).await
+}
+
+pub(super) async fn review_queue(
+    caller: Caller,
+    InQuery(Within { dataset }): InQuery<Within>,
+) -> Answered {
+    caller.inquire(Inquiry::ReviewQueue { dataset }).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Decision {
+    approve: bool,
+    revision: Option<u64>,
+    note: Option<String>,
+}
+
+pub(super) async fn decide(caller: Caller, InPath(id): InPath<String>, body: JsonBody) -> Answered {
+    let Decision { approve: approves, revision, note } = body.read()?;
+    caller.inquire(Inquiry::Decide { id, revision, approves, note }).await
 }

@@ -109,6 +109,13 @@ fn data_routes() -> Router<Arc<Api>> {
         )
         .route("/api/v1/findings/{id}/state", post(inquiries::move_finding))
         .route("/api/v1/findings/{id}/report", get(inquiries::report))
+        .route(
+            "/api/v1/watchlist",
+            get(inquiries::indicator).post(inquiries::watch).delete(inquiries::ignore),
+        )
+        .route("/api/v1/cases/{case}/timeline", get(inquiries::timeline))
+        .route("/api/v1/reviews", get(inquiries::review_queue))
+        .route("/api/v1/reviews/{id}", post(inquiries::decide))
         .route("/api/v1/tail", get(tail::documents))
         .route("/api/v1/events", get(tail::events))
 }

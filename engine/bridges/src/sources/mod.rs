@@ -1,6 +1,7 @@
-//! Live feeds: radio receivers, Jetstream and Mastodon. `docs/sources.md` describes them.
+//! Live feeds: radio receivers, Jetstream, Mastodon and log files. `docs/sources.md` describes them.
 
 mod collector;
+mod file;
 mod jetstream;
 mod mastodon;
 mod radio;
@@ -26,6 +27,7 @@ pub(crate) fn serve(post: &Post, gateway: &Gateway) -> Result<(), String> {
         Feed::Mastodon(feed) => post.persist_within(PLATFORM_PAUSE_MAX, async || {
             mastodon::follow(post, gateway, feed).await
         }),
+        Feed::File(path) => post.persist(async || file::follow(post, gateway, path).await),
         Feed::Queue(name) => post.persist(async || rabbitmq::decode(post, gateway, name).await),
     }
 }

@@ -2,10 +2,12 @@
 
 use crate::workflow::{Message, Rejection};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use serde_json::Value;
 use starplane_codec::{Category, Contract, Excerpt, Form, Part, Refusal, Span};
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 /// What became of a decoder's records, apart from the outcomes of their documents.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +58,8 @@ pub(super) struct Step {
     /// For each that is not a plain document, where it starts.
     pub senses: Vec<(usize, Sense)>,
     pub readout: Readout,
+    /// What the decoder has made of the current context.
+    pub memo: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// Collects what comes of records.
@@ -63,6 +67,7 @@ pub struct Decoded<'a> {
     /// The line that is being read. A [`Listener`](super::Listener) moves it on.
     pub line: u64,
     pub(super) file: u32,
+    pub(super) name: &'a str,
     pub(super) dataset: &'a str,
     pub(super) context: &'a str,
     pub(super) step: &'a mut Step,
@@ -81,6 +86,8 @@ struct Envelope<'a> {
     date_updated: jiff::Timestamp,
     sources: [(); 0],
     evidence: [(); 0],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    handling: Option<&'a Value>,
     data: BTreeMap<(), ()>,
     extensions: &'a Message,
 }
@@ -91,17 +98,41 @@ impl<'a> Decoded<'a> {
         self.dataset
     }
 
-    /// In an export, the members that stood before the record's array, as a JSON object.
+    /// The name of the file, or of whatever else the record came from.
+    pub fn origin(&self) -> &'a str {
+        self.name
+    }
+
+    /// In an export, the members that stood before the record's array, as a JSON object. For lines
+    /// under a heading, that.
     pub fn context(&self) -> &'a str {
         self.context
     }
 
-    /// Offers a document.
-    pub fn document(&mut self, document: &impl Serialize) -> Result<(), Rejection> {
+    /// What `read` makes of the [context](Decoded::context). It is kept for the records that follow.
+    pub fn context_as<T: Any + Send + Sync>(&mut self, read: impl FnOnce(&str) -> T) -> Arc<T> {
+        let memo = self.step.memo.get_or_insert_with(|| Arc::new(read(self.context)));
+        memo.clone().downcast().expect("a decoder reads its context in one way")
+    }
+
+    /// Offers the document that `write` appends, on one line. With `is_sighting`, that is as a
+    /// [sighting](Decoded::sighting).
+    #[inline]
+    pub fn write(
+        &mut self,
+        is_sighting: bool,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
         let start = self.step.bytes.len();
-        serde_json::to_writer(&mut self.step.bytes, document)?;
+        write(&mut self.step.bytes)?;
+        self.step.senses.extend(is_sighting.then_some((start, Sense::Sighting)));
         self.push(Span::new(start, self.step.bytes.len()), Form::Record { sound: true });
         Ok(())
+    }
+
+    /// Offers a document.
+    pub fn document(&mut self, document: &impl Serialize) -> Result<(), Rejection> {
+        self.write(false, |bytes| Ok(serde_json::to_writer(bytes, document)?))
     }
 
     /// Offers one whose source changes it without a new version. If other content is stored at this
@@ -119,18 +150,25 @@ impl<'a> Decoded<'a> {
     /// is sent. Its outcome is counted for this many `records`.
     pub fn message(
         &mut self,
-        (to, key): (&str, &str),
+        address: (&str, &str),
         time: jiff::Timestamp,
         payload: &impl Serialize,
         records: u64,
     ) -> Result<(), Rejection> {
+        self.marked_message(address, (time, None), payload, records)
+    }
+
+    /// Like [`Decoded::message`], with a `handling` that may make it restricted.
+    pub fn marked_message(
+        &mut self,
+        (to, key): (&str, &str),
+        (time, handling): (jiff::Timestamp, Option<&Value>),
+        payload: &impl Serialize,
+        records: u64,
+    ) -> Result<(), Rejection> {
         let message = Message::new(to, key, payload)?;
-        let parts = [self.dataset, to, key, message.payload.get()];
-        let hash = parts.iter().fold(Sha256::new(), |hash, part| {
-            hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part)
-        });
         let envelope = Envelope {
-            id: &faster_hex::hex_string(&hash.finalize()[..16]),
+            id: &Message::id_of([self.dataset, to, key, message.payload.get()]),
             dataset: self.dataset,
             dtype: Message::DTYPE,
             schema_version: Contract::VERSION,
@@ -139,6 +177,7 @@ impl<'a> Decoded<'a> {
             date_updated: time,
             sources: [],
             evidence: [],
+            handling,
             data: BTreeMap::new(),
             extensions: &message,
         };
@@ -157,10 +196,15 @@ impl<'a> Decoded<'a> {
         self.push(Span::default(), Form::Refused((refusal, Some(Excerpt::whole(record))).into()));
     }
 
-    /// Counts a [`Listener`](super::Listener)'s records. A [`Decoder`](super::Decoder)'s are counted
-    /// for it.
+    /// Counts a [`Listener`](super::Listener)'s records. One of a [`Decoder`](super::Decoder)'s is
+    /// counted for it at each call.
     pub fn count(&mut self, readout: Readout) {
         self.step.readout += readout;
+    }
+
+    /// Counts this many records more.
+    pub fn count_records(&mut self, records: u64) {
+        self.step.readout.records += records;
     }
 
     fn offer(&mut self, sense: Sense, document: &impl Serialize) -> Result<(), Rejection> {

@@ -52,6 +52,9 @@ impl Listening {
 
     /// Hears a chunk. With a `slice`, it shares its executor.
     pub async fn hear(&mut self, chunk: Chunk, arrival: i64, mut slice: Option<&mut Slice>) {
+        if !chunk.parts.is_empty() {
+            self.files = chunk.files;
+        }
         let is_text = self.decoding.framing() == Framing::Lines;
         for (at, Part { file, line, span, form }) in chunk.parts.iter().enumerate() {
             self.place = (*file, *line);
@@ -76,9 +79,6 @@ impl Listening {
                 self.with(&[], |listener, out| listener.flush(out));
             }
         }
-        if !chunk.parts.is_empty() {
-            self.files = chunk.files;
-        }
     }
 
     pub fn tick(&mut self, now: i64) {
@@ -101,8 +101,9 @@ impl Listening {
 
     /// A listener that crashes is replaced, and the `piece` that it was hearing goes to quarantine.
     fn with(&mut self, piece: &[u8], work: impl FnOnce(&mut dyn Listener, &mut Decoded)) {
-        let ((file, line), Self { decoding, listener, step, .. }) = (self.place, &mut *self);
-        let mut out = Decoded { dataset: &decoding.dataset, context: "{}", file, line, step };
+        let ((file, line), Self { decoding, listener, step, files, .. }) = (self.place, &mut *self);
+        let (dataset, name) = (&decoding.dataset, &files[file as usize]);
+        let mut out = Decoded { dataset, context: "{}", name, file, line, step };
         if catch_unwind(AssertUnwindSafe(|| work(&mut **listener, &mut out))).is_err() {
             out.refuse(piece, "the decoder crashed on this stretch, and has started afresh");
             *listener = listener_of(decoding).expect("it had one").1;

@@ -61,6 +61,26 @@ pub struct Tuning {
     pub silence: Option<i64>,
 }
 
+impl Tuning {
+    /// Refuses the settings that only a receiver of radio has a use for.
+    pub fn without_radio(&self, format: &str) -> Result<(), String> {
+        let times = [
+            ("start", self.start),
+            ("interval_ms", self.interval),
+            ("session_gap_ms", self.session_gap),
+        ];
+        let first = times
+            .iter()
+            .find_map(|it| it.1.and(Some(it.0)))
+            .or(self.position.and(Some("position")));
+        first.map_or(Ok(()), |setting| Err(meaningless(setting, format)))
+    }
+}
+
+fn meaningless(setting: &str, format: &str) -> String {
+    format!("`{setting}` means nothing to the format `{format}`; leave it out")
+}
+
 /// A decoder, and how it is to read.
 #[derive(Clone)]
 pub struct Decoding {
@@ -156,7 +176,7 @@ impl Catalog {
         }
         let is_stream = matches!(found, Some((_, AnyDecoder::Stream(_))));
         if let Some(setting) = reading.first_for_streams().filter(|_| !is_stream) {
-            return Err(format!("`{setting}` means nothing to the format `{name}`; leave it out"));
+            return Err(meaningless(setting, &name));
         }
         let (&format, decoder) = match (found, reading.dataset.as_deref()) {
             (None, None) => return Ok(None),

@@ -9,6 +9,8 @@ use std::sync::Arc;
 /// A chunk is decoded in steps of this much, since a short record may make a long refusal.
 const STEP_RECORDS: usize = 8192;
 const STEP_BYTES: usize = 4 << 20;
+/// Room for the documents of the record that passes that.
+const STEP_SLACK_BYTES: usize = 8 << 10;
 
 /// Records that are yet to be decoded.
 struct Input {
@@ -21,7 +23,7 @@ impl Input {
     /// Takes some records from its start, and decodes them.
     fn decode(&mut self, bytes_max: usize) -> Step {
         let (Self { decoder, dataset, chunk }, mut step, mut done) = (self, Step::default(), 0);
-        step.bytes.reserve(STEP_BYTES.min(chunk.bytes.len() * 2));
+        step.bytes.reserve(STEP_SLACK_BYTES + STEP_BYTES.min(chunk.bytes.len() * 4));
         while let Some(part) = chunk
             .parts
             .get_mut(done)
@@ -29,14 +31,19 @@ impl Input {
         {
             let (file, line, span, rest) =
                 (part.file, part.line, part.span, part.span.of(&chunk.bytes));
-            let mut out = Decoded { dataset, context: "{}", file, line, step: &mut step };
+            let (name, step) = (&chunk.files[file as usize], &mut step);
+            let mut out = Decoded { dataset, context: "{}", name, file, line, step };
+            let is_lines = matches!(part.form, Form::Records | Form::Headed(_));
+            if let Form::Headed(heading) = &part.form {
+                out.context = heading;
+            }
             let record = match &part.form {
                 Form::Item(whole) if span.is_empty() => whole.as_bytes(),
                 Form::Item(context) => {
                     out.context = context;
                     rest
                 }
-                Form::Records => {
+                Form::Records | Form::Headed(_) => {
                     let text = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
                     let next = span.end().min(span.start() + text.len() + 1);
                     (part.line, part.span) = (line + 1, Span::new(next, span.end()));
@@ -50,7 +57,9 @@ impl Input {
                 }
             };
             decode_record(&**decoder, record, &mut out, bytes_max);
-            done += usize::from(part.form != Form::Records || part.span.is_empty());
+            if !is_lines || part.span.is_empty() {
+                (done, step.memo) = (done + 1, None);
+            }
         }
         chunk.parts.drain(..done);
         step
@@ -112,7 +121,7 @@ impl Records {
     }
 
     pub(super) fn of(step: Step, files: Vec<Arc<str>>) -> Self {
-        let Step { mut bytes, parts, senses, readout } = step;
+        let Step { mut bytes, parts, senses, readout, .. } = step;
         // Budgets count a chunk's length, so it must not hold on to much more.
         bytes.shrink_to(bytes.len() * 3 / 2);
         Self {

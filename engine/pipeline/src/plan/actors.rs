@@ -126,12 +126,23 @@ impl Config {
             let fix = "remove it, or list a workflow that sends messages";
             return self.refuse(first.span(), "needs the capability `send-messages`", fix);
         }
-        let default = StateLimits::default();
+        let monitor = workflows.iter().position(|it| it.watches.is_some());
+        if let Some(monitor) = monitor.filter(|_| workflows.len() > 1) {
+            let problem = "names a workflow that looks at all documents, among others";
+            return self.refuse(
+                set.workflows[monitor].span(),
+                problem,
+                "give it a subdomain of its own",
+            );
+        }
+        let (shards_max, default) =
+            (if monitor.is_some() { 1 } else { 256 }, StateLimits::default());
         Ok(ActorPlan {
             id: id.into(),
             path: format!("/user/domains/{id}"),
             domain,
-            shards: self.size(&set.shards, 1..=256, cores.len())?,
+            shards: self.size(&set.shards, 1..=shards_max, monitor.map_or(cores.len(), |_| 1))?,
+            scope: set.scope,
             shares: self.size(&set.shares, 1..=1000, 500)?,
             class: set.restart,
             required: set.required.unwrap_or(true),

@@ -26,7 +26,19 @@ impl Flow<'_> {
     /// What can come of a node.
     fn next(&self, node: usize) -> Vec<usize> {
         match self.routes.get(node) {
-            Some(route) => route.variants().flat_map(|it| self.next_by(node, Some(it))).collect(),
+            Some(route) => {
+                let monitors = self.plan.actors.iter().filter(|actor| {
+                    actor
+                        .workflows
+                        .iter()
+                        .flat_map(|it| it.watches)
+                        .any(|it| it.contains(&self.dtypes[node]))
+                });
+                let told =
+                    monitors.flat_map(|it| &it.sends_to).filter_map(|id| self.plan.actor(id));
+                let routed = route.variants().flat_map(|it| self.next_by(node, Some(it)));
+                routed.chain(told.map(|actor| self.dtypes.len() + actor)).collect()
+            }
             None => self.next_by(node, None),
         }
     }

@@ -48,6 +48,7 @@ impl Plan {
             } else {
                 VALIDATION_SHARES
             },
+            is_batch: overrides.is_batch,
             catalog: config.catalog.clone(),
             contract: Contract::starintel().into(),
             blueprint: config.blueprint.clone(),

@@ -124,6 +124,8 @@ pub struct ActorPlan {
     pub(crate) capabilities: Vec<&'static str>,
     /// The IDs of the actors that it may send messages to.
     pub(crate) sends_to: Vec<String>,
+    /// What a caller needs, beyond the usual, to store or replace what is routed to it.
+    pub(crate) scope: Option<crate::Scope>,
     pub(crate) mailbox: MailboxPlan,
     pub(crate) state: StateLimits,
     /// Stands for which records reach it, and under which keys.
@@ -190,6 +192,8 @@ pub struct Plan {
     pub(crate) aggregate: Aggregate,
     pub(crate) blueprint: Blueprint,
     pub(crate) validation_shares: usize,
+    /// As in [`Overrides`].
+    pub(crate) is_batch: bool,
     contract: Arc<Contract>,
     catalog: Catalog,
     /// The routes of each dtype: first for any dataset, and then for each that has a manifest.
@@ -242,6 +246,7 @@ impl Plan {
         let actor = self.actor(&json::decode(to));
         let domain = actor.and_then(|actor| self.actors[actor].domain);
         let restricted = domain.is_none_or(|domain| self.domains[domain].restricted)
+            || envelope.is_marked_restricted()
             || self.restricts_any_of(&envelope.dataset());
         let (key, route) = (Span::new(start, start + key.len()), actor.map_or(0, tag));
         (
@@ -283,6 +288,12 @@ impl ActorPlan {
     /// The names of its workflows.
     pub fn operations(&self) -> Vec<&'static str> {
         self.workflows.iter().map(|it| it.name).collect()
+    }
+
+    /// Whether it runs a [`Monitor`](crate::workflow::Monitor).
+    #[inline]
+    pub(crate) fn is_monitor(&self) -> bool {
+        self.workflows.first().is_some_and(|it| it.watches.is_some())
     }
 
     /// What its code may do.

@@ -244,7 +244,11 @@ impl Plan {
     pub fn dtypes_of(&self, actor: &ActorPlan) -> (BTreeSet<&str>, BTreeSet<&str>) {
         let routes = || self.routes().filter(|it| self.actors[it.2.actor].id == actor.id);
         let transforms = routes().flat_map(|it| &it.2.transforms).flat_map(|it| it.adapter.emits());
-        let emitted = actor.workflows.iter().flat_map(|it| it.emits).chain(transforms);
+        let emitted = actor
+            .workflows
+            .iter()
+            .flat_map(|it| it.emits.iter().chain(it.mentions))
+            .chain(transforms);
         (routes().map(|it| it.1).collect(), emitted.copied().collect())
     }
 

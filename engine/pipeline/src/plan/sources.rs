@@ -7,15 +7,17 @@ use super::transport::{Pattern, TransportPlan};
 use super::{Overrides, Plan, Purpose};
 use crate::config::Config;
 use crate::config::schema::{Name, Number, Source};
-use crate::{Decoding, Reading, Timing};
+use crate::{Decoding, Framing, Reading, Timing};
 use std::net::SocketAddr;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 use toml::Spanned;
 use url::Url;
 
 /// Each has a thread.
 const SOURCES_MAX: usize = 1024;
+const WAYS: &str = "needs one of `connect`, `listen`, `path` and `queue`";
 
 /// Where a source's records come from.
 #[derive(Clone)]
@@ -28,6 +30,8 @@ pub enum Feed {
     Jetstream(Url),
     /// A server of Mastodon.
     Mastodon(MastodonFeed),
+    /// A log file.
+    File(PathBuf),
     /// A queue of the plan's RabbitMQ.
     Queue(String),
 }
@@ -178,6 +182,8 @@ impl Config {
             );
         }
         match (&set.connect, &set.listen, &set.queue) {
+            (None, None, None) if let Some(path) = &set.path => self.file(path, decoding),
+            _ if set.path.is_some() => self.refuse(at, WAYS, "set one, and no more"),
             (Some(written), None, None) if is_mastodon => self.mastodon(set, written),
             (Some(written), None, None) if decoding.format == "bluesky" => {
                 match server_url(written.get_ref(), ["ws", "wss"]) {
@@ -202,7 +208,7 @@ impl Config {
                 self.refuse(
                     written.span(),
                     problem,
-                    "use `queue`, HTTP, ZeroMQ or `starplane ingest`",
+                    "use `path`, `queue`, HTTP, ZeroMQ or `starplane ingest`",
                 )
             }
             (Some(written), None, None) => {
@@ -243,12 +249,26 @@ impl Config {
                 }
             }
             (None, None, Some(queue)) => self.queue(queue, plan),
-            _ => self.refuse(
-                at,
-                "needs one of `connect`, `listen` and `queue`",
-                "set one, and no more",
-            ),
+            _ => self.refuse(at, WAYS, "set one, and no more"),
         }
+    }
+
+    fn file(&self, written: &Name, decoding: &Decoding) -> Linked<(Feed, String)> {
+        let path = PathBuf::from(written.get_ref());
+        if decoding.is_stream() || !matches!(decoding.framing(), Framing::Lines | Framing::Headed) {
+            let problem = format!("cannot be followed as `{}`, which is no log", decoding.format);
+            return self.refuse(written.span(), problem, "use `starplane ingest`");
+        } else if !path.is_absolute()
+            || path.file_name().is_none()
+            || written.get_ref().contains('*')
+        {
+            return self.refuse(
+                written.span(),
+                "is not the full path of one file",
+                "write one, such as \"/var/log/suricata/eve.json\"",
+            );
+        }
+        Ok((Feed::File(path), written.get_ref().clone()))
     }
 
     fn queue(&self, written: &Name, plan: &Plan) -> Linked<(Feed, String)> {

@@ -192,10 +192,11 @@ impl Follower for Dispatch {
         self.sort(frame);
         self.end = frame.end;
         let committed = Instant::now();
-        for (lane, shares) in self.lanes.iter().zip(&mut self.shares) {
+        let lanes = self.lanes.iter().zip(&self.picker.plan.actors);
+        for ((lane, actor), shares) in lanes.zip(&mut self.shares) {
             let mut permit = None;
             for (shard, (track, share)) in lane.tracks.iter().zip(shares).enumerate() {
-                if share.picks.is_empty() {
+                if share.picks.is_empty() && !actor.is_monitor() {
                     continue;
                 } else if track.is_caught_up() {
                     share.idle_until = frame.start;

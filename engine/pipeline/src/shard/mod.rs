@@ -32,6 +32,7 @@ mod remote;
 mod replay;
 mod routee;
 mod step;
+mod watch;
 mod worker;
 
 pub(crate) use dispatch::{Dispatch, Picker};
@@ -71,8 +72,9 @@ impl Shared {
         Some(&self.transports[self.plan.domains[domain].transport?])
     }
 
-    /// Like [`Shared::transport_of`], for one actor.
+    /// Like [`Shared::transport_of`], for one actor. A monitor stays here, with the log that it reads.
     pub fn link_of(&self, actor: usize) -> Option<&Link> {
-        Some(&self.transport_of(self.plan.actors[actor].domain?)?.link)
+        let actor = Some(&self.plan.actors[actor]).filter(|it| !it.is_monitor())?;
+        Some(&self.transport_of(actor.domain?)?.link)
     }
 }

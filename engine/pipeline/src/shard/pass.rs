@@ -108,6 +108,9 @@ impl Pass {
         let setting = Setting { plan, actor, generation: licence.generation, normalization };
         let scene =
             Scene { setting, is_careful: self.is_careful(licence), only: licence.only.as_deref() };
+        if actor.is_monitor() && !is_durable {
+            self.watch(frame, &scene, licence).await?;
+        }
         let records: Vec<_> = delivery.picks.iter().map(|&it| frame.record(it as usize)).collect();
         let is_late = delivery.committed.is_none_or(|committed| committed.elapsed() > STALE);
         let names = records.iter().filter(|_| is_late && !is_durable).map(|logged| logged.name);

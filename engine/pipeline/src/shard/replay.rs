@@ -3,6 +3,7 @@
 //! A replay has shards and state of its own, beside those that follow the log, so it holds up
 //! nothing. What it makes is stored once, like anything else, so it may be run again.
 
+use super::checkpoint::Checkpoint;
 use super::crew::Crew;
 use super::feed::{Feed, Place};
 use super::lane::Track;
@@ -52,11 +53,30 @@ async fn run(
     end: u64,
     licence: &Licence,
 ) -> Result<Derivation, Fault> {
-    let track = Track { wanted: Watermark::new(end), finished: Watermark::default(), blank: 0..0 };
-    let crew = Crew::hire(&shared, place, licence.only.as_deref()).await?;
-    let mut pass = Pass::new(shared.clone(), place, Feed::new(place, track.into(), None, 0), crew);
+    let feed = |next, finished| {
+        let (wanted, finished) = (Watermark::new(end), Watermark::new(finished));
+        Feed::new(place, Track { wanted, finished, blank: 0..0 }.into(), None, next)
+    };
+    let mut crew = Crew::hire(&shared, place, licence.only.as_deref()).await?;
+    let is_monitor = shared.plan.actors[place.actor].is_monitor();
+    // A monitor looks at all that is stored with all that it knows today, so it learns that first.
+    if is_monitor {
+        let mut checkpoint = Checkpoint::all(&shared.plan, place).remove(0);
+        checkpoint.restore(&shared.store, &mut crew).await?;
+        let mut pass = Pass::new(shared.clone(), place, feed(checkpoint.saved_at, end), crew);
+        follow(&mut pass, licence, true).await?;
+        crew = pass.crew;
+    }
+    let mut pass = Pass::new(shared, place, feed(0, 0), crew);
+    follow(&mut pass, licence, !is_monitor).await?;
+    pass.settle(licence).await.map(|()| pass.flights.done)
+}
+
+/// Goes through a pass's feed. Unless it `takes_own` records, it only watches the others.
+async fn follow(pass: &mut Pass, licence: &Licence, takes_own: bool) -> Result<(), Fault> {
     let is_running = || !licence.maker.is_fenced();
-    while let Some(delivery) = pass.feed.next(&shared).await.map_err(lost)? {
+    while let Some(mut delivery) = pass.feed.next(&pass.shared).await.map_err(lost)? {
+        delivery.picks.retain(|_| takes_own);
         pass.handle(&delivery, licence, None, is_running).await?;
         pass.pause().await?;
         if !is_running() {
@@ -66,5 +86,5 @@ async fn run(
             ));
         }
     }
-    pass.settle(licence).await.map(|()| pass.flights.done)
+    Ok(())
 }

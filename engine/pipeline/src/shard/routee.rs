@@ -84,6 +84,7 @@ impl Routee {
     ) -> Result<(), Fault> {
         let mut pass = match self.kept.take().filter(Pass::has_crew) {
             Some(pass) => pass,
+            None if self.sleeps_through(life).await => return Ok(()),
             None => self.restore().await?,
         };
         life.report(None);
@@ -100,6 +101,20 @@ impl Routee {
         self.checkpoint(&mut pass, licence, resume, CHECKPOINT_AT_STOP_BYTES).await?;
         self.kept = Some(pass);
         Ok(())
+    }
+
+    /// In an engine that does one job, waits until the shard is needed, so that a large state is not
+    /// loaded for nothing. Says whether it was told to stop first.
+    async fn sleeps_through(&mut self, life: &Life) -> bool {
+        let track = &self.shared.lanes[self.place.actor].tracks[self.place.shard];
+        if !self.shared.plan.is_batch || self.shared.link_of(self.place.actor).is_some() {
+            return false;
+        }
+        life.ready();
+        let asked = async { self.queries.held.extend(self.queries.inbox.recv().await) };
+        let told = async { _ = life.stop_requested().await };
+        track.wanted.reached(track.finished.get() + 1).or(asked).or(told).await;
+        track.is_caught_up() && life.stop_request().is_some()
     }
 
     /// Waits until it is worth trying a remote crew again. Its records wait on disk meanwhile.

@@ -20,6 +20,8 @@ const ATTEMPTS_MAX: usize = 3;
 pub(super) struct Step<'a> {
     pub scene: &'a Scene<'a>,
     pub job: &'a Job<'a>,
+    /// If a monitor has picked the record out, when that was.
+    pub noticed: Option<i64>,
 }
 
 impl Step<'_> {
@@ -41,10 +43,13 @@ impl Step<'_> {
         };
         let time = fresh.map_or_else(|| source.updated(), |(_, brief)| brief.updated);
         let (key, address) = ((self.job.key, self.job.digest), self.job.address.get());
-        let event = Event { trace, body, dtype, replaces, source, key, time, address, restricted };
+        let noticed = self.noticed;
+        let event =
+            Event { trace, body, dtype, replaces, source, key, time, address, restricted, noticed };
         for machine in machines {
-            if (message.is_some() || machine.workflow.takes(dtype))
-                && machine.advance(slot, event.address)
+            if noticed.is_some()
+                || (message.is_some() || machine.workflow.takes(dtype))
+                    && machine.advance(slot, event.address)
             {
                 self.run_workflow(machine, output, &event)?;
             }

@@ -64,8 +64,8 @@ impl Worker {
     pub fn handle(&mut self, scene: &Scene, job: &Job) -> Result<(), Fault> {
         let (Self { machines, output, validator }, plan) = (self, scene.setting.plan);
         let (source, step) = match job.fresh {
-            Some((fresh, _)) => (fresh, Step { scene, job }),
-            None => (reread(validator, job.body)?, Step { scene, job }),
+            Some((fresh, _)) => (fresh, Step { scene, job, noticed: None }),
+            None => (reread(validator, job.body)?, Step { scene, job, noticed: None }),
         };
         if !machines.is_empty() {
             step.run_workflows(machines, output, source)?;
@@ -83,6 +83,13 @@ impl Worker {
         }
         output.attribute(job.address, job.restricted);
         Ok(())
+    }
+
+    /// Shows its monitor a document that it has noticed.
+    pub fn inspect(&mut self, scene: &Scene, job: &Job, now: i64) -> Result<(), Fault> {
+        let source = reread(&mut self.validator, job.body)?;
+        let step = Step { scene, job, noticed: Some(now) };
+        step.run_workflows(&mut self.machines, &mut self.output, source)
     }
 
     /// What is remembered of the key with this slot and digest.

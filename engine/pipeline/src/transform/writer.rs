@@ -1,4 +1,4 @@
-//! Writing a derived document. The envelope is the engine's, so no code can drop its source's
+//! Writing a derived document. The envelope is the engine's, so no transform can drop its source's
 //! `handling`.
 
 use super::drafts::{Place, Purpose};
@@ -11,11 +11,14 @@ pub struct Writer<'a> {
     /// The dtypes that it may write.
     emits: &'a [&'a str],
     drafts: &'a mut Drafts,
+    /// What a workflow puts in place of the source's. The record stays restricted if that is.
+    pub(crate) dataset: Option<&'a str>,
+    pub(crate) handling: Option<&'a serde_json::Value>,
 }
 
 impl<'a> Writer<'a> {
     pub(crate) fn new(source: Document<'a>, emits: &'a [&'a str], drafts: &'a mut Drafts) -> Self {
-        Self { source, emits, drafts }
+        Self { source, emits, drafts, dataset: None, handling: None }
     }
 
     /// Writes one document. Its dataset, dates and `handling` come from the source, and so does a
@@ -32,6 +35,22 @@ impl<'a> Writer<'a> {
         });
     }
 
+    /// Writes one that has only `data`, and the name of the `transform` that made it.
+    pub fn plain(
+        &mut self,
+        role: Role,
+        (id, dtype): (&str, &str),
+        transform: &'static str,
+        data: &impl serde::Serialize,
+    ) {
+        self.document(role, id, dtype, |out| {
+            out.raw(r#""provenance":{"transform":""#)
+                .raw(transform)
+                .raw(r#""},"data":"#)
+                .value(data);
+        });
+    }
+
     /// Like [`Writer::document`], for any purpose. Without a version, it takes the source's.
     /// `members` writes `sources` and `evidence` too.
     pub(crate) fn envelope(
@@ -45,7 +64,11 @@ impl<'a> Writer<'a> {
         let start = self.drafts.bytes();
         let id_start = self.raw(r#"{"_id":"#).drafts.bytes();
         let id = Span::new(id_start, self.text(id).drafts.bytes());
-        self.raw(r#","dataset":"#).copy(Selector::DATASET).raw(r#","dtype":"#).text(dtype);
+        match self.raw(r#","dataset":"#).dataset {
+            Some(dataset) => self.text(dataset),
+            None => self.copy(Selector::DATASET),
+        };
+        self.raw(r#","dtype":"#).text(dtype);
         self.raw(r#","schema_version":""#).raw(Contract::VERSION).raw(r#"","version":"#);
         match version {
             Some(version) => self.number(version as usize),
@@ -53,7 +76,9 @@ impl<'a> Writer<'a> {
         };
         self.raw(r#","date_added":"#).copy(Selector::UPDATED);
         self.raw(r#","date_updated":"#).copy(Selector::UPDATED);
-        if self.source.token(Selector::HANDLING).is_some() {
+        if let Some(handling) = self.handling {
+            self.raw(r#","handling":"#).value(handling);
+        } else if self.source.token(Selector::HANDLING).is_some() {
             self.raw(r#","handling":"#).copy(Selector::HANDLING);
         }
         members(self.raw(","));

@@ -4,6 +4,7 @@ use super::{Event, Installed, Message, Rejection};
 use crate::plan::{ActorPlan, EMIT_DOCUMENTS, Plan, SEND_MESSAGES};
 use crate::transform::{Drafts, HttpUrl, Purpose, Writer};
 use serde::Serialize;
+use serde_json::Value;
 use starplane_codec::Selector;
 use starplane_runtime::supervision::HandleError;
 
@@ -37,11 +38,31 @@ pub struct Members<'a, S, I> {
     pub identifiers: &'a [I],
     /// The latitude and longitude in its `geospatial`.
     pub position: Option<[f64; 2]>,
+    /// Its `evidence`.
+    pub evidence: &'a [Value],
+    /// Its `provenance.tool`, by which it can be routed.
+    pub tool: Option<&'a str>,
+    /// Its dataset, in place of the event's.
+    pub dataset: Option<&'a str>,
+    /// Its `handling`, in place of the event's. What comes of a restricted event stays restricted.
+    pub handling: Option<&'a Value>,
+}
+
+impl Members<'_, (), ()> {
+    /// None at all.
+    pub const NONE: Self = Self::new();
+}
+
+impl<S, I> Members<'_, S, I> {
+    const fn new() -> Self {
+        let (position, tool, dataset, handling) = (None, None, None, None);
+        Self { sources: &[], identifiers: &[], evidence: &[], position, tool, dataset, handling }
+    }
 }
 
 impl<S, I> Default for Members<'_, S, I> {
     fn default() -> Self {
-        Self { sources: &[], identifiers: &[], position: None }
+        Self::new()
     }
 }
 
@@ -55,7 +76,7 @@ impl Effects<'_> {
         version: u64,
         data: &impl Serialize,
     ) -> Result<(), Rejection> {
-        self.emit_with(dtype, id, version, data, &Members::<(), ()>::default())
+        self.emit_with(dtype, id, version, data, &Members::NONE)
     }
 
     /// Like [`Effects::emit`], for a document with more than `data`.
@@ -67,14 +88,40 @@ impl Effects<'_> {
         data: &impl Serialize,
         members: &Members<impl Serialize, impl Serialize>,
     ) -> Result<(), Rejection> {
-        self.require(EMIT_DOCUMENTS)?;
         if !self.workflow.emits.contains(&dtype) {
             return Err(format!("the workflow does not declare that it emits `{dtype}`").into());
         }
+        self.document((Purpose::Stand, version), dtype, id, data, members)
+    }
+
+    /// Makes a placeholder for something that the event mentions. The first for its ID stays, until a
+    /// real document comes. No workflow is told of it.
+    pub fn mention(
+        &mut self,
+        dtype: &str,
+        id: &str,
+        data: &impl Serialize,
+    ) -> Result<(), Rejection> {
+        if !self.workflow.mentions.contains(&dtype) {
+            return Err(format!("the workflow does not declare that it mentions `{dtype}`").into());
+        }
+        self.document((Purpose::Mention, 1), dtype, id, data, &Members::NONE)
+    }
+
+    fn document(
+        &mut self,
+        role: (Purpose, u64),
+        dtype: &str,
+        id: &str,
+        data: &impl Serialize,
+        members: &Members<impl Serialize, impl Serialize>,
+    ) -> Result<(), Rejection> {
+        self.require(EMIT_DOCUMENTS)?;
         let (name, is_direct) =
             (self.workflow.name, !matches!(self.event.body, super::Body::Message(_)));
-        self.write(Purpose::Stand, version, id, dtype, |out| {
-            out.raw(r#""sources":"#).value(&members.sources).raw(",");
+        self.write(role, (id, dtype), (members.dataset, members.handling), |out| {
+            out.raw(r#""evidence":"#).value(&members.evidence);
+            out.raw(r#","sources":"#).value(&members.sources).raw(",");
             if let Some([lat, lon]) = &members.position {
                 out.raw(r#""geospatial":{"lat":"#)
                     .value(lat)
@@ -88,7 +135,11 @@ impl Effects<'_> {
             if is_direct {
                 out.raw(r#""lineage":{"source_document_ids":["#).copy(Selector::ID).raw("]},");
             }
-            out.raw(r#""provenance":{"transform":"#).text(name).raw(r#"},"data":"#).value(data);
+            out.raw(r#""provenance":{"transform":"#).text(name);
+            if let Some(tool) = members.tool {
+                out.raw(r#","tool":"#).text(tool);
+            }
+            out.raw(r#"},"data":"#).value(data);
         })
     }
 
@@ -105,19 +156,47 @@ impl Effects<'_> {
     /// Sends `payload` to a key of a domain or subdomain, which the actor's manifest must list in
     /// `sends_to`. It is logged even if that domain is disabled.
     pub fn send(&mut self, to: &str, key: &str, payload: &impl Serialize) -> Result<(), Rejection> {
+        let Self { event, setting, workflow, .. } = *self;
+        let from = setting.actor.id.replace('/', ".");
+        let id = format!("{} {from} {} {}", event.address, workflow.name, self.made());
+        self.post(&id, (to, key), None, payload)
+    }
+
+    /// Like [`Effects::send`], but only the first with its `tag` arrives at that key, whatever event
+    /// led to it. A `handling` may make it restricted.
+    pub fn send_once(
+        &mut self,
+        (to, key): (&str, &str),
+        (tag, handling): (&str, Option<&Value>),
+        payload: &impl Serialize,
+    ) -> Result<(), Rejection> {
+        self.post(&Message::id_of([to, key, tag]), (to, key), handling, payload)
+    }
+
+    fn post(
+        &mut self,
+        id: &str,
+        (to, key): (&str, &str),
+        handling: Option<&Value>,
+        payload: &impl Serialize,
+    ) -> Result<(), Rejection> {
         self.require(SEND_MESSAGES)?;
         let Setting { actor, generation, .. } = *self.setting;
         let is_meant = |id: &&String| *id == to || id.strip_suffix("/default") == Some(to);
         let Some(to) = actor.sends_to.iter().find(is_meant).filter(|_| self.workflow.sends) else {
             return Err(format!("`{}` does not declare that it sends to `{to}`", actor.id).into());
         };
-        let (&Event { address, trace, .. }, from) = (self.event, actor.id.clone());
-        let id =
-            format!("{address} {} {} {}", from.replace('/', "."), self.workflow.name, self.made());
+        let (from, trace) = (actor.id.clone(), self.event.trace);
         let message = Message { from, generation, trace, ..Message::new(to, key, payload)? };
-        self.write(Purpose::Message, 1, &id, Message::DTYPE, |out| {
-            out.raw(r#""sources":[],"data":{},"#).text(Message::PATH).raw(":").value(&message);
+        self.write((Purpose::Message, 1), (id, Message::DTYPE), (None, handling), |out| {
+            out.raw(r#""evidence":[],"sources":[],"data":{},"#);
+            out.text(Message::PATH).raw(":").value(&message);
         })
+    }
+
+    /// The domain that the event's document is routed to.
+    pub fn domain(&self) -> Option<&str> {
+        self.setting.plan.domain_of(self.setting.plan.route(&self.event.source))
     }
 
     /// Asks the shared service `normalization` for the normal form of an HTTP or HTTPS URL.
@@ -141,17 +220,15 @@ impl Effects<'_> {
 
     fn write(
         &mut self,
-        purpose: Purpose,
-        version: u64,
-        id: &str,
-        dtype: &str,
+        (purpose, version): (Purpose, u64),
+        (id, dtype): (&str, &str),
+        (dataset, handling): (Option<&str>, Option<&Value>),
         members: impl FnOnce(&mut Writer),
     ) -> Result<(), Rejection> {
         let (count, limits) = (self.drafts.len(), self.setting.plan.aggregate);
         let mut out = Writer::new(self.event.source, &[], self.drafts);
-        out.envelope(purpose, Some(version), id, dtype, |out| {
-            members(out.raw(r#""evidence":[],"#))
-        });
+        (out.dataset, out.handling) = (dataset, handling);
+        out.envelope(purpose, Some(version), id, dtype, members);
         if self.made() <= limits.outputs
             && self.drafts.bytes() - self.before.1 <= limits.output_bytes
         {

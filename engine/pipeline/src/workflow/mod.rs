@@ -6,16 +6,19 @@
 //! random number.
 
 mod effects;
+mod monitor;
 mod table;
 
 pub(crate) use effects::Setting;
 pub use effects::{Effects, Members};
+pub use monitor::Monitor;
 pub(crate) use table::{Setback, StateLimits, Table};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use sha2::{Digest, Sha256};
 use starplane_codec::{Document, json};
 use std::borrow::Cow;
 use std::ops::Range;
@@ -32,6 +35,8 @@ pub trait Workflow: Send + Sync + 'static {
     const ACCEPTS: &'static [&'static str] = &[];
     /// The dtypes that it may [emit](Effects::emit).
     const EMITS: &'static [&'static str] = &[];
+    /// The dtypes that it may [mention](Effects::mention).
+    const MENTIONS: &'static [&'static str] = &[];
     /// Whether it may [send](Effects::send) messages.
     const SENDS: bool = false;
 
@@ -78,6 +83,8 @@ pub struct Event<'a> {
     pub(crate) time: i64,
     pub(crate) address: u64,
     pub(crate) restricted: bool,
+    /// If a [`Monitor`] has picked it out, when that was.
+    pub(crate) noticed: Option<i64>,
 }
 
 impl Event<'_> {
@@ -89,6 +96,11 @@ impl Event<'_> {
     /// The dataset that it belongs to.
     pub fn dataset(&self) -> Cow<'_, str> {
         self.source.dataset()
+    }
+
+    /// Whether what set this off is restricted. All that comes of its key from now on then is too.
+    pub fn is_restricted(&self) -> bool {
+        self.restricted
     }
 
     /// The `date_updated` of the document that set this off, in seconds since the Unix epoch.
@@ -136,6 +148,14 @@ impl Message {
         Ok(Self { to, key, from: String::new(), generation: 0, trace: 0, payload })
     }
 
+    /// The ID of a message that is known by these texts.
+    pub(crate) fn id_of<const N: usize>(parts: [&str; N]) -> String {
+        let hash = parts.iter().fold(Sha256::new(), |hash, part| {
+            hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part)
+        });
+        faster_hex::hex_string(&hash.finalize()[..16])
+    }
+
     /// What it says.
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Rejection> {
         Ok(serde_json::from_str(self.payload.get())?)
@@ -151,7 +171,10 @@ pub(crate) struct Installed {
     pub version: u32,
     pub accepts: &'static [&'static str],
     pub emits: &'static [&'static str],
+    pub mentions: &'static [&'static str],
     pub sends: bool,
+    /// If it is a [`Monitor`], the dtypes of the derived documents that it looks at.
+    pub watches: Option<&'static [&'static str]>,
     /// Makes empty state for some slots.
     pub new_table: Arc<NewTable>,
 }
@@ -164,7 +187,9 @@ impl Installed {
             version: W::VERSION,
             accepts: W::ACCEPTS,
             emits: W::EMITS,
+            mentions: W::MENTIONS,
             sends: W::SENDS,
+            watches: None,
             new_table: Arc::new(move |slots, limits| table::new(workflow.clone(), slots, limits)),
         }
     }

@@ -4,12 +4,12 @@
 //! remembered does not depend on the number of shards. A key is known by its keyed digest, which
 //! takes the same room however long the key is.
 
-use super::{Effects, Event, Workflow};
+use super::{Effects, Event, Rejection, Workflow};
 use hashbrown::HashTable;
 use serde_json::Value;
 use starplane_runtime::Slot;
 use starplane_runtime::supervision::panic_text;
-use starplane_store::Logged;
+use starplane_store::{Frame, Logged};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -33,6 +33,17 @@ pub(crate) enum Setback {
     Crashed(String),
 }
 
+impl Setback {
+    /// Runs a workflow's code.
+    #[inline(always)]
+    pub(super) fn guard(code: impl FnOnce() -> Result<(), Rejection>) -> Result<(), Self> {
+        match catch_unwind(AssertUnwindSafe(code)) {
+            Ok(result) => result.map_err(|rejection| Self::Rejected(rejection.to_string())),
+            Err(panic) => Err(Self::Crashed(panic_text(&*panic).into())),
+        }
+    }
+}
+
 /// The state of some slots, whatever its type. Slots are given by their numbers.
 pub(crate) trait Table: Send {
     /// Handles an event, and says whether the key's state rests on anything restricted. With
@@ -47,6 +58,10 @@ pub(crate) trait Table: Send {
     /// Starts to bring some records' states into the cache. In this tight loop, the CPU waits for
     /// many of them at once.
     fn warm(&self, records: &[Logged]);
+    /// For a monitor, the positions in a frame of the documents that it wants to inspect.
+    fn notice(&mut self, _frame: &Frame) -> Vec<usize> {
+        Vec::new()
+    }
     /// A key's state, and whether it is restricted.
     fn describe(&self, slot: usize, key: u128) -> Option<(Value, bool)>;
     fn encode(&self, slot: usize) -> Result<Vec<u8>, rmp_serde::encode::Error>;
@@ -154,12 +169,8 @@ impl<W: Workflow> Table for Typed<W> {
         is_careful: bool,
     ) -> Result<bool, Setback> {
         let (keys, key) = (&mut self.slots[slot - self.first], halves(event.key.1));
-        let mut attempt = |state: &mut W::State| match catch_unwind(AssertUnwindSafe(|| {
-            self.workflow.handle(state, event, effects)
-        })) {
-            Ok(result) => result.map_err(|rejection| Setback::Rejected(rejection.to_string())),
-            Err(panic) => Err(Setback::Crashed(panic_text(&*panic).into())),
-        };
+        let mut attempt =
+            |state: &mut W::State| Setback::guard(|| self.workflow.handle(state, event, effects));
         let mark = event.address << 1 | u64::from(event.restricted);
         let result = match keys.entries.find_mut(key[0], |entry| entry.key == key) {
             None => {

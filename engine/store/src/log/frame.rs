@@ -120,6 +120,13 @@ impl<'a> Logged<'a> {
         record::text(self.label.fields.dataset, self.body)
     }
 
+    /// Whether it has this dtype, spelled without escapes as the engine spells it.
+    #[inline]
+    pub fn is_of(&self, dtype: &str) -> bool {
+        let token = self.label.fields.dtype;
+        token.len() == dtype.len() + 2 && token.of(self.body)[1..].starts_with(dtype.as_bytes())
+    }
+
     /// The name of its dtype, which is empty if it has none.
     pub fn dtype(&self) -> std::borrow::Cow<'a, str> {
         record::text(self.label.fields.dtype, self.body)
