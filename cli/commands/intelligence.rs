@@ -84,7 +84,7 @@ pub enum WatchCommand {
 
 #[derive(Args)]
 pub struct Decision {
-    /// The report's ID
+    /// The report's ID, as `review list` prints it
     id: String,
     /// The revision that you have read. If there is a newer one, nothing is decided
     #[arg(long)]
@@ -157,7 +157,11 @@ pub fn run(command: &Command, catalog: &Catalog) -> anyhow::Result<Status> {
         }
         Command::Timeline { case, dataset, asking } => {
             let inquiry = Inquiry::Timeline { case: case.clone(), dataset: dataset.clone() };
-            (asking, inquiry, &["time", "type", "status", "source", "grade", "by", "title", "note"])
+            (
+                asking,
+                inquiry,
+                &["time", "type", "ref", "status", "source", "grade", "by", "title", "note"],
+            )
         }
         Command::Review { command, asking } => {
             let inquiry = match command {
@@ -167,7 +171,11 @@ pub fn run(command: &Command, catalog: &Catalog) -> anyhow::Result<Status> {
                 ReviewCommand::Approve(decision) => decision.to(true),
                 ReviewCommand::Reject(decision) => decision.to(false),
             };
-            (asking, inquiry, &["id", "time", "case", "status", "source", "grade", "by", "title"])
+            (
+                asking,
+                inquiry,
+                &["id", "time", "case", "ref", "status", "source", "grade", "by", "title"],
+            )
         }
     };
     ask(&Site::find(catalog, &asking.data())?, inquiry, asking.json, columns)

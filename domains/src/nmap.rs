@@ -164,9 +164,11 @@ impl Scanned {
         self.os.osmatch.first().map(|it| &*it.name)
     }
 
-    /// Its own scripts, and those of its ports.
-    pub fn scripts(&self) -> impl Iterator<Item = &Script> {
-        self.hostscript.script.iter().chain(self.open_ports().flat_map(|it| &it.script))
+    /// Its own scripts, and those of its ports with their numbers.
+    pub fn scripts(&self) -> impl Iterator<Item = (Option<u16>, &Script)> {
+        let of_ports =
+            self.open_ports().flat_map(|port| port.script.iter().map(|it| (Some(port.number), it)));
+        self.hostscript.script.iter().map(|it| (None, it)).chain(of_ports)
     }
 
     /// The ports that nmap could not tell from open ones.

@@ -342,8 +342,11 @@ fn a_cve_in_kev_raises_an_alert_whichever_comes_first() {
     folder.decode("nmap", scan(200, &[], &script("CVE-2026-0001 9.8")));
     // A scan that did not look for any mends none.
     folder.decode("nmap", scan(300, &[], ""));
+    folder.decode("nmap", scan(400, &[], &script("NOT VULNERABLE:&#xa;IDs: CVE-2014-0160")));
     folder.decode("starintel", ndjson([host("10.0.0.1", "a", 2, &[])]));
     assert_eq!(alerts(), ["a 10.0.0.1 resolved", "cyber 192.0.2.1 open"]);
+    folder.decode("nmap", scan(500, &[], &script("NOT VULNERABLE:&#xa;IDs: CVE-2026-0001")));
+    assert_eq!(alerts()[1], "cyber 192.0.2.1 resolved");
     for cited in folder.exported("alert").iter().flat_map(|it| it["evidence"].as_array().unwrap()) {
         assert_eq!(folder.run(&format!("get {}", cited["source_id"].as_str().unwrap())).status, 0);
     }

@@ -83,7 +83,7 @@ fn each_domain_has_separate_control_and_default_dispatchers() {
 fn domains_can_create_subdomain_dispatchers_inside_the_same_process() {
     let rig = Rig::plain(SUBDOMAINS);
     let dispatchers = block_on(rig.domain("humint").dispatchers()).unwrap();
-    let names = ["control", "default", "cases", "decode", "ingest", "review"];
+    let names = ["control", "default", "cases", "decode", "ingest", "review", "sources"];
     assert!(
         dispatchers.iter().map(|it| it.name.clone()).eq(names.map(|it| format!("humint/{it}")))
     );

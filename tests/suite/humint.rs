@@ -91,6 +91,7 @@ fn a_report_reads_the_same_however_it_was_saved() {
         (clean.replace("2026-03-14", "03/04/2026"), "write 2026-03-14"),
         (clean.replace("case: 007", "title: a: b\ncase: 1"), "line 2 cannot be read"),
         (clean.replace("case", "name"), "put a code name in `source`"),
+        (clean.replace("[A B, 'C, D']", "A, B"), "could be one name or several"),
         (clean.replace("case: 007\n", ""), "lacks `case`"),
         (clean.replace("\n---", ""), "no line of `---`"),
         ("# Just a heading\n".into(), "no front matter"),
@@ -198,6 +199,9 @@ fn a_key_without_the_grant_sees_nothing_of_it() {
     seen.extend(paths.map(|it| outsider.get(it).text));
     seen += &outsider.ask(&format!("POST /api/v1/reviews/{id}"), json!({ "approve": true })).text;
     seen += &outsider.ask("POST /api/v1/ingest?format=report", revised(2, "Else")).text;
+    let guess = outsider
+        .ask("POST /api/v1/ingest?format=report", include_str!("../../config/case/1-source.md"));
+    assert_eq!(guess.json()["rejected"], 1);
     let known = outsider.get("/api/v1/watchlist?indicator=evil.test").json();
     assert_eq!((&known["sightings"], &known["score"]), (&json!([]), &json!(0.7)));
 

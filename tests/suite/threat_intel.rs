@@ -186,6 +186,49 @@ fn lists_without_a_header_and_write_ups_give_only_their_indicators() {
 }
 
 #[test]
+fn lists_of_other_programs_give_only_what_they_block() {
+    for (text, watched) in [
+        (
+            "127.0.0.1 localhost.localdomain\nff02::1 all\n0.0.0.0 0.0.0.0\n127.0.0.1\ta.test b.test\n",
+            "domain:a.test domain:b.test",
+        ),
+        (
+            "[Adblock Plus]\n@@||good.test^\ngood.test,b.test##.ad\n||a.test^$third-party\n",
+            "domain:a.test",
+        ),
+        (
+            "type,value,to_ids\ndomain,good.test,0\nlink,https://good.test/,1\nip-dst|port,192.0.2.1|80,1\n",
+            "address:192.0.2.1",
+        ),
+        (
+            "Domain,C2 IP,Report URL\na.test,192.0.2.1,https://good.test/\n",
+            "address:192.0.2.1 domain:a.test",
+        ),
+        ("Start\tEnd\temail\n192.0.2.0\t192.0.2.255\tabuse@good.test\n", "range:192.0.2.0/24"),
+        ("192.0.2.4-192.0.2.8\n", "address:192.0.2.8 range:192.0.2.4/30"),
+        (
+            "“a[.]test”\nThen b[.]test’s server, and c[.]test—a C2.\nFiles dropped\nrun.sh\n",
+            "domain:a.test domain:b.test domain:c.test",
+        ),
+    ] {
+        let folder = Folder::new();
+        folder.decode("indicators", text);
+        assert_eq!(folder.watched().join(" "), watched, "{text}");
+    }
+    let folder = Folder::with("<html>\nWrite to help@good.test\nhelp@good.test\n");
+    assert_eq!(
+        (folder.run("ingest --json --format indicators in").refusals().len(), folder.watched()),
+        (1, vec![])
+    );
+    folder.decode("indicators", "ioc,TLP Level,Expires\na.test,RED,2020-01-01\n");
+    let entity = &folder.exported("entity")[0];
+    assert_eq!(
+        [&entity["handling"]["classification"], &entity["data"]["valid_to"]],
+        ["TLP:RED", "2020-01-01T00:00:00Z"]
+    );
+}
+
+#[test]
 fn an_indicator_is_merged_across_sources_and_watched_for_while_any_holds() {
     let folder = Folder::new();
     let counts = folder.decode(

@@ -28,7 +28,12 @@ impl Node {
     }
 
     pub fn start_with(arguments: &Arguments, config: &str) -> anyhow::Result<Self> {
-        let (store, mut command) = (arguments.fresh_store()?, Command::new(&arguments.starplane));
+        arguments.fresh_store().and_then(|_| Self::resume(arguments, config))
+    }
+
+    /// On whatever the store has.
+    pub fn resume(arguments: &Arguments, config: &str) -> anyhow::Result<Self> {
+        let (store, mut command) = (arguments.store(), Command::new(&arguments.starplane));
         let file = arguments.scratch.join("node.toml");
         fs::write(&file, config)?;
         command.args(["run", "--listen", "127.0.0.1:0", "--data"]).arg(&store);

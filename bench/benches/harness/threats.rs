@@ -1,5 +1,6 @@
 //! What a watchlist costs the main job, and the sensors' formats against that job.
 
+use crate::node::Node;
 use crate::{Arguments, median};
 use anyhow::{Context, ensure};
 use starplane_bench::{eve, indicators, zeek_json, zeek_tsv};
@@ -58,24 +59,34 @@ pub fn watchlist(arguments: &Arguments) -> anyhow::Result<()> {
     arguments.time_again("ingest --format indicators", &keywords)?;
     copy(&arguments.store(), &stores[1])?;
 
-    let mut times = [(); 3].map(|()| Vec::new());
+    let mut times = [(); 3].map(|()| [Vec::new(), Vec::new()]);
     for _ in 0..arguments.rounds {
-        let alone = arguments.time(&arguments.starplane, "ingest", &posts)?;
-        times[0].push(alone.seconds);
-        for (store, times) in stores.iter().zip(&mut times[1..]) {
-            copy(store, &arguments.fresh_store()?)?;
-            let watched = arguments.time_again("ingest", &posts)?;
-            ensure!(watched.summary == alone.summary, "the counts differ: {}", watched.summary);
-            times.push(watched.seconds);
+        for (store, times) in [None, Some(&stores[0]), Some(&stores[1])].into_iter().zip(&mut times)
+        {
+            for (has_node, times) in [false, true].into_iter().zip(times) {
+                let fresh = arguments.fresh_store()?;
+                store.map_or(Ok(()), |store| copy(store, &fresh))?;
+                let node = has_node.then(|| Node::resume(arguments, "")).transpose()?;
+                let run = arguments.time_again("ingest", &posts)?;
+                ensure!(run.summary["read"] == RECORDS, "not all were read: {}", run.summary);
+                times.push(run.seconds);
+                drop(node);
+            }
         }
     }
-    println!("| The store has | `ingest`, posts | Slower by |\n|---|---|---|");
-    let times = times.map(median);
-    for (name, seconds) in
+    println!(
+        "| The store has | `ingest` alone | Slower by | `ingest` through a node | Slower by |\n|---|---|---|---|---|"
+    );
+    let times = times.map(|it| it.map(median));
+    for (name, own) in
         ["Nothing", "1,000,000 indicators", "Those, and 100 keywords"].iter().zip(times)
     {
-        let (rate, cost) = (RECORDS as f64 / seconds / 1e3, 100.0 * (seconds / times[0] - 1.0));
-        println!("| {name} | {rate:.0}k/s ({seconds:.2} s) | **{cost:.0}%** |");
+        let cells = [0, 1].map(|way| {
+            let (rate, cost) =
+                (RECORDS as f64 / own[way] / 1e3, 100.0 * (own[way] / times[0][way] - 1.0));
+            format!("{rate:.0}k/s ({:.2} s) | **{cost:.0}%**", own[way])
+        });
+        println!("| {name} | {} |", cells.join(" | "));
     }
     println!("\nLoading the indicators: {:.1} s", loaded.seconds);
     arguments.fresh_store().map(drop)

@@ -49,11 +49,22 @@ pub fn each_member<'a>(text: &'a str, mut member: impl FnMut(&'a str, &'a str)) 
 
 /// The token at a dotted `path` of a valid value, such as `data.user`.
 pub fn find<'a>(value: &'a [u8], path: &str) -> Option<&'a [u8]> {
-    path.split('.').try_fold(value, |object, name| {
-        let members = (object[0] == b'{').then(|| members(object))?;
-        let member = members.into_iter().find(|(key, _)| *decode_bytes(key) == *name.as_bytes());
-        Some(member?.1)
-    })
+    let lexer = Lexer::multiline(value);
+    let start = path.split('.').try_fold(0, |object, name| {
+        let mut found = None;
+        // Any error ends the reading, which is not needed past the member.
+        let _ = lexer.each_member(Some(object).filter(|&it| value[it] == b'{')?, |key, at| {
+            let token = key.span().of(value);
+            let is_it = match key.escaped {
+                true => decode(token) == name,
+                false => token[1..token.len() - 1] == *name.as_bytes(),
+            };
+            found = is_it.then_some(at);
+            lexer.skip(if is_it { value.len() } else { at }, u32::MAX)
+        });
+        found
+    })?;
+    Some(&value[start..lexer.skip(start, u32::MAX).ok()?])
 }
 
 /// Whether `text` is one sound JSON object, with nothing around it and at most `depth_max` levels.

@@ -22,7 +22,9 @@ impl Heading {
     /// other lines after them.
     pub fn advance(&mut self, lines: &[u8]) -> (usize, usize) {
         let mut length = 0;
-        for line in lines.split_inclusive(|&it| it == b'\n').take_while(|it| it[0] == b'#') {
+        // A file whose lines end in CR alone is one line, and must not pass for a heading.
+        let is_own = |line: &&[u8]| line[0] == b'#' && !line.trim_ascii_end().contains(&b'\r');
+        for line in lines.split_inclusive(|&it| it == b'\n').take_while(is_own) {
             length += line.len();
             let line = String::from_utf8_lossy(line.trim_ascii_end());
             let name = line.split_ascii_whitespace().next();

@@ -164,13 +164,25 @@ impl Walk<'_> {
 
     #[inline(never)]
     fn map(&mut self, line: Line, start: usize, values: &Rule, levels: u32) -> Step {
-        let first = self.trail.keys.len();
+        let (first, mut seen, mut may_repeat) = (self.trail.keys.len(), [0u64; 4], false);
         let end = line.each_member(start, |key, at| {
-            let hash = xxh3_64(&json::decode_bytes(key.span().of(line.bytes)));
+            let token = key.span().of(line.bytes);
+            let hash = match key.escaped {
+                true => xxh3_64(&json::decode_bytes(token)),
+                false => xxh3_64(&token[1..token.len() - 1]),
+            };
+            // Few keys share a bit here, so in a small object few are compared with any other.
+            let (word, bit) = (&mut seen[(hash >> 62) as usize], 1 << (hash >> 56 & 63));
+            if *word & bit != 0 && !may_repeat {
+                let earlier = &self.trail.keys[first..];
+                may_repeat = earlier.len() > 64 || earlier.iter().any(|it| it.0 == hash as u32);
+            }
+            *word |= bit;
             self.trail.keys.push((hash as u32, key.start as u32));
             self.value(line, at, values, levels)
         })?;
-        let repeated = repeated_key(line, &mut self.trail.keys[first..]);
+        let repeated =
+            may_repeat.then(|| repeated_key(line, &mut self.trail.keys[first..])).flatten();
         self.trail.keys.truncate(first);
         repeated.map_or(Ok(end), |at| Err(Stop::new(at, Why::DuplicateKey)))
     }

@@ -2,11 +2,13 @@
 
 use crate::paper::{Done, Paper, Text};
 use jiff::Timestamp;
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 use starplane_codec::{json, quote};
 use starplane_pipeline::Decoded;
 use starplane_pipeline::workflow::Rejection;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::LazyLock;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 /// The facts of a record that any sensor might have. A text is empty if it is not known.
@@ -123,8 +125,21 @@ pub(super) fn is_private(address: IpAddr) -> bool {
 }
 
 impl<'a> Flow<'a> {
+    /// That of a record's document. Only `data` has `attributes`, and has them before the record itself.
+    #[inline]
+    pub fn of(document: &'a [u8]) -> Result<Option<Self>, Rejection> {
+        static KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""attributes":"#));
+        let Some(start) = KEY.find(document) else { return Ok(None) };
+        let mut reader =
+            serde_json::Deserializer::from_slice(&document[start + KEY.needle().len()..]);
+        Ok(Some(Self::deserialize(&mut reader)?))
+    }
+
     pub fn is_local(&self, address: &str) -> bool {
-        address.parse().is_ok_and(is_private) || self.local.iter().any(|it| it == address)
+        // Sensors' addresses have been checked, so the commonest need no parsing.
+        ["10.", "192.168."].iter().any(|it| address.starts_with(it))
+            || address.parse().is_ok_and(is_private)
+            || self.local.iter().any(|it| it == address)
     }
 
     /// The address of the asset that it is about.

@@ -23,6 +23,11 @@ pub(super) fn host_id(dataset: &str, address: &str) -> String {
 }
 
 impl Graph<'_, '_> {
+    #[inline]
+    pub fn is_new(&mut self, fact: impl std::hash::Hash) -> bool {
+        self.effects.is_worth_mentioning(fact)
+    }
+
     fn relate(&mut self, subject: &str, predicate: &str, object: &str) -> Done {
         Edge { subject, predicate, object }.mention(self.dataset, self.effects)
     }

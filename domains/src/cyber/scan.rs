@@ -3,13 +3,12 @@
 use super::assets::{self, Scan, Service, Sighting};
 use super::flow::{Certificate, digits};
 use super::graph::host_id;
-use super::vulnerabilities::cves_in;
+use super::vulnerabilities::{Coverage, cves_in};
 use crate::nmap::{Hosts, Scanned, Script};
 use crate::paper::{Done, Paper, at, has_texts, pruned};
 use serde::Deserialize;
 use serde_json::json;
 use starplane_pipeline::{Decoded, Format, Listener, StreamDecoder, Tuning};
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 /// A tag is dropped past this.
@@ -76,20 +75,24 @@ fn certificate(script: &Script) -> Option<Certificate> {
     })
 }
 
-/// The CVEs that scripts found, unless none of them looked for any. A script may name those that a host
-/// does not have, each in a paragraph of its own.
-fn vulnerabilities(host: &Scanned) -> Option<BTreeSet<String>> {
-    let scripts: Vec<_> = host
-        .scripts()
-        .filter(|it| it.id.contains("vul") || it.output.contains("VULNERABLE"))
-        .collect();
-    let parts = scripts.iter().flat_map(|it| it.output.split("\n\n"));
-    let mut is_denied = false;
-    let found = parts.filter(|part| {
-        is_denied = part.contains("NOT VULNERABLE") || is_denied && !part.contains("VULNERABLE");
-        !is_denied
-    });
-    Some(found.flat_map(cves_in).collect()).filter(|_| !scripts.is_empty())
+/// The CVEs that scripts found, and what they looked for. A script may name those that a host does not
+/// have, each in a paragraph of its own.
+fn vulnerabilities(host: &Scanned) -> Coverage {
+    let mut coverage = Coverage::default();
+    let speaks = |it: &(_, &Script)| it.1.id.contains("vul") || it.1.output.contains("VULNERABLE");
+    for (port, Script { id, output }) in host.scripts().filter(speaks) {
+        coverage.surveyed_ports.extend(port.filter(|_| matches!(&**id, "vulners" | "vulscan")));
+        let mut is_denied = false;
+        for part in output.split("\n\n") {
+            is_denied =
+                part.contains("NOT VULNERABLE") || is_denied && !part.contains("VULNERABLE");
+            match is_denied {
+                true => coverage.ruled_out.extend(cves_in(part)),
+                false => coverage.found_on.extend(cves_in(part).map(|cve| (cve, port))),
+            }
+        }
+    }
+    coverage
 }
 
 impl Run {
@@ -144,7 +147,7 @@ impl Run {
             names: host.names().map(str::to_lowercase).collect(),
             mac: host.mac().map(str::to_lowercase),
             system: host.system().map(String::from),
-            certificates: host.scripts().filter_map(certificate).collect(),
+            certificates: host.scripts().filter_map(|it| certificate(it.1)).collect(),
         };
         scan.names.dedup();
         let (services, is_identified) =
@@ -154,7 +157,11 @@ impl Run {
             "last_seen": at(time), "service_records": services,
             "certificate_records": Vec::from_iter(scan.certificates.iter().filter(is_identified)),
         }));
-        vulnerabilities(&host).into_iter().for_each(|cves| data["vulnerabilities"] = json!(cves));
+        if let Some(coverage) = Some(vulnerabilities(&host)).filter(|it| *it != Coverage::default())
+        {
+            data["vulnerabilities"] = coverage.found_on.keys().cloned().collect();
+            data["attributes"] = json!({ "coverage": coverage });
+        }
         let (id, version) = (&host_id(out.dataset(), &address), time.max(1) as u64);
         Paper {
             id,

@@ -4,7 +4,7 @@ use super::exposures::{Affected, Notice};
 use crate::paper::Done;
 use serde::{Deserialize, Serialize};
 use starplane_pipeline::workflow::{Body, Effects, Event, Workflow};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Each makes a message, and so does each that has gone.
 const CVES_MAX: usize = 2000;
@@ -15,7 +15,18 @@ pub(super) struct Vulnerabilities;
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Told {
     host: Affected,
-    cves: BTreeSet<String>,
+    /// Each with the port that a scan found it on.
+    cves: BTreeMap<String, Option<u16>>,
+}
+
+/// What a scan found and looked for. It says nothing of any other CVE.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Coverage {
+    pub found_on: BTreeMap<String, Option<u16>>,
+    pub ruled_out: BTreeSet<String>,
+    /// The ports for which it has listed every CVE.
+    pub surveyed_ports: BTreeSet<u16>,
 }
 
 /// The IDs of CVEs in a text, in upper case.
@@ -47,26 +58,39 @@ impl Workflow for Vulnerabilities {
             },
             _ => return Ok(()),
         };
-        let cves: BTreeSet<_> = serde_json::from_slice::<Vec<String>>(listed)?
-            .iter()
-            .flat_map(|it| cves_in(it))
-            .collect();
+        let coverage = document
+            .find("data.attributes.coverage")
+            .filter(|_| matches!(event.body, Body::Document(_)));
+        let coverage: Option<Coverage> = coverage.and_then(|it| serde_json::from_slice(it).ok());
+        let placed = |cve: String| (coverage.as_ref().and_then(|it| *it.found_on.get(&cve)?), cve);
+        let listed: Vec<String> = serde_json::from_slice(listed)?;
+        let mut cves: BTreeMap<_, _> =
+            listed.iter().flat_map(|it| cves_in(it)).map(placed).map(|it| (it.1, it.0)).collect();
         if cves.len() > CVES_MAX {
             return Err("a host may have 2000 CVEs".into());
         }
         let (id, dataset, name) =
             (document.id().into(), event.dataset().into(), event.key().into());
         let host = Affected { id, dataset, name, is_restricted: event.is_restricted() };
-        let earlier = told.extract_if(.., |it| it.host.id == host.id).next();
-        let (kept, none) = (earlier.as_ref().filter(|it| it.host == host), BTreeSet::new());
-        if let Some(Told { host: former, cves: had }) = &earlier {
-            for cve in had.difference(kept.map_or(&none, |_| &cves)) {
-                former.tell(cve, Notice::Cleared, effects)?;
+        let mut news: BTreeSet<_> = cves.keys().cloned().collect();
+        if let Some(Told { host: former, cves: had }) =
+            told.extract_if(.., |it| it.host.id == host.id).next()
+        {
+            for (cve, port) in had {
+                let is_unchecked = |it: &Coverage| {
+                    !it.ruled_out.contains(&cve)
+                        && port.is_none_or(|port| !it.surveyed_ports.contains(&port))
+                };
+                if former == host
+                    && (news.remove(&cve) || coverage.as_ref().is_some_and(is_unchecked))
+                {
+                    cves.entry(cve).or_insert(port);
+                } else {
+                    former.tell(&cve, Notice::Cleared, effects)?;
+                }
             }
         }
-        for cve in cves.difference(kept.map_or(&none, |it| &it.cves)) {
-            host.tell(cve, Notice::Found, effects)?;
-        }
+        news.iter().try_for_each(|cve| host.tell(cve, Notice::Found, effects))?;
         told.extend((!cves.is_empty()).then_some(Told { host, cves }));
         Ok(())
     }

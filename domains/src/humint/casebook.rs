@@ -50,7 +50,7 @@ impl Workflow for Casebook {
     type State = Roll;
 
     const VERSION: u32 = 1;
-    const ACCEPTS: &[&str] = &["document", "meeting", "source", "task"];
+    const ACCEPTS: &[&str] = &["document", "meeting", "task"];
     const SENDS: bool = true;
 
     fn handle(&self, roll: &mut Roll, event: &Event, effects: &mut Effects) -> Done {

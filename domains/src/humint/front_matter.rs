@@ -15,6 +15,8 @@ pub(super) struct Fields {
     pub values: BTreeMap<String, Vec<String>>,
     /// Whether a list is written as one text, with semicolons.
     is_plain: bool,
+    /// The names of those that were written as lists.
+    lists: Vec<String>,
 }
 
 impl Fields {
@@ -76,7 +78,10 @@ impl Fields {
                     }
                 }
                 (Event::MappingStart(..), _) if depth == 0 => depth = 1,
-                (Event::SequenceStart(..), None) if name.is_some() => list = Some(Vec::new()),
+                (Event::SequenceStart(..), None) if name.is_some() => {
+                    self.lists.extend(name.clone());
+                    list = Some(Vec::new());
+                }
                 (Event::SequenceEnd, _) => {
                     self.insert(&name.take().unwrap_or_default(), list.take().unwrap_or_default())?
                 }
@@ -102,6 +107,13 @@ impl Fields {
             (first, None) => Ok(first),
             _ => Err(format!("`{}` has more than one value; keep one", names[0])),
         }
+    }
+
+    /// Whether a field is one text with commas, and no semicolon.
+    pub fn is_run_together(&self, name: &str) -> bool {
+        let is_unclear = |it: &String| it.contains(',') && !it.contains(';');
+        !self.lists.iter().any(|it| it.eq_ignore_ascii_case(name))
+            && self.values.get(name).into_iter().flatten().any(is_unclear)
     }
 
     /// Takes out a list.

@@ -5,7 +5,7 @@
 
 use super::casebook::{CASES, REVIEW, Roll};
 use super::record::{Particulars, TOOL};
-use super::{DATASET, handling, id_of};
+use super::{DATASET, PREFIX, handling, id_of};
 use crate::inquiry::{Asker, Declined};
 use crate::paper::{folded, pruned};
 use serde::Deserialize;
@@ -40,9 +40,9 @@ impl Record {
         id_of("decision", self.text("dataset"), &format!("{} {revision}", self.text("_id")))
     }
 
-    /// It, as it is listed. No true name is in that.
+    /// It, as it is listed.
     fn row(&self, decision: Option<&Value>) -> Value {
-        let (Particulars { r#type, case, source, reliability, credibility, .. }, data) =
+        let (Particulars { r#type, id, case, source, reliability, credibility, .. }, data) =
             (self.particulars(), &self.0["data"]);
         let status = match decision {
             Some(decision) => &decision["data"]["outcome"],
@@ -51,7 +51,7 @@ impl Record {
         };
         let time = Some(self.text("date_updated")).filter(|&it| it != "1970-01-01T00:00:00Z");
         pruned(json!({
-            "time": time, "id": self.text("_id"), "revision": self.revision(), "type": r#type, "case": case,
+            "time": time, "id": self.text("_id"), "ref": id, "revision": self.revision(), "type": r#type, "case": case,
             "title": data["display_label"], "source": source, "status": status, "due": data["due_at"],
             "grade": reliability.into_iter().chain(credibility).collect::<String>(),
         }))
@@ -141,7 +141,12 @@ impl Asker<'_> {
         approves: bool,
         note: Option<String>,
     ) -> Result<Value, Declined> {
-        let absent = || Declined::NotFound(format!("there is no report {}", quote(id)));
+        let absent = || {
+            Declined::NotFound(format!(
+                "there is no report {}; use an ID from the queue, which starts with `{PREFIX}`",
+                quote(id)
+            ))
+        };
         let report = self.record(id).await?.filter(Record::is_reviewed).ok_or_else(absent)?;
         let (current, outcome, now) =
             (report.revision(), if approves { "approved" } else { "rejected" }, self.now());

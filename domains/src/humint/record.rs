@@ -52,6 +52,7 @@ impl Format for Reports {
 #[serde(default)]
 pub(super) struct Particulars {
     pub r#type: String,
+    pub id: Option<String>,
     pub case: Option<String>,
     /// A code name.
     pub source: Option<String>,
@@ -110,6 +111,9 @@ fn marked_names(body: &str) -> impl Iterator<Item = &str> {
 impl Particulars {
     /// Takes all the fields that are left.
     fn take(sort: &str, mut fields: Fields, body: &str) -> Result<Self, String> {
+        if fields.is_run_together("people") {
+            return Err("`people` has a comma, and could be one name or several; write `[One, Two]`, or end each with `;`".into());
+        }
         let (reliability, credibility) = grade(&mut fields)?;
         let mut own = Self {
             r#type: sort.into(),
@@ -190,7 +194,7 @@ fn read(
         .one(&["revision"])?
         .map_or(Ok(1), |it| it.parse::<std::num::NonZeroU16>().map(u16::from));
     let revision = revision.map_err(|_| "its `revision` is not a whole number from 1 to 65535")?;
-    let own = Particulars::take(sort, fields, body)?;
+    let own = Particulars { id: name.clone(), ..Particulars::take(sort, fields, body)? };
     let opening = body.lines().next().map(|it| it.trim_start_matches(['#', ' ']));
     let title = given.as_deref().or(opening).map_or(sort, |it| &it[..it.floor_char_boundary(200)]);
     let (case, code_name) =

@@ -105,6 +105,19 @@ partial! {
         indicated_airspeed_kt: u16,
         true_airspeed_kt: u16,
         vertical_rate_fpm: i32,
+        east_and_north_kt: [i16; 2],
+    }
+}
+
+impl Motion {
+    /// With a velocity as speed and course. Few are ever reported, so that work is left until then.
+    pub fn settled(mut self) -> Self {
+        if let Some([east, north]) = self.east_and_north_kt.take().map(|it| it.map(f32::from)) {
+            let course = east.atan2(north).to_degrees();
+            self.speed_kt = Some((east * east + north * north).sqrt());
+            self.course_deg = Some(if course < 0.0 { course + 360.0 } else { course });
+        }
+        self
     }
 }
 

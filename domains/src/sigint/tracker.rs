@@ -300,7 +300,7 @@ impl<M: Default> Tracker<M> {
             mark,
             facts,
             news,
-            motion,
+            motion: motion.settled(),
             ending,
         });
         track.is_due = false;

@@ -74,6 +74,25 @@ pub(super) fn refanged(text: &str) -> Text<'_> {
     text
 }
 
+/// Whether a character is a dash, a quotation mark or the like, which IDNA would take for a letter.
+pub(super) fn is_typographic(c: char) -> bool {
+    matches!(c, '«' | '»' | '\u{2010}'..='\u{205e}')
+}
+
+/// The ranges that make up one from `first` to `last`.
+pub(super) fn ranges_between(first: &str, last: &str) -> Option<Vec<Indicator>> {
+    let [first, last] = [first, last].map(|it| refanged(it.trim()).parse().ok());
+    let all = ipnet::Ipv4Subnets::new(first?, last?, 8).map(|it| Indicator::of_network(it.into()));
+    Some(all.collect()).filter(|it: &Vec<_>| (1..64).contains(&it.len()))
+}
+
+fn network_of(text: &str) -> Option<IpNet> {
+    let masked = |(address, mask): (&str, &str)| {
+        IpNet::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok()
+    };
+    text.parse().ok().or_else(|| masked(text.split_once('/')?))
+}
+
 /// A name in lower case and in ASCII, if it could be one of DNS with two labels or more.
 pub(crate) fn domain_name(text: &str) -> Option<Text<'_>> {
     let text = text.strip_suffix('.').unwrap_or(text);
@@ -81,6 +100,7 @@ pub(crate) fn domain_name(text: &str) -> Option<Text<'_>> {
     let name: Text = match text {
         _ if text.bytes().all(is_plain) => text.into(),
         _ if text.is_ascii() => text.to_ascii_lowercase().into(),
+        _ if text.contains(is_typographic) => return None,
         _ => idna::domain_to_ascii(text).ok()?.into(),
     };
     let top = name.rsplit_once('.')?.1;
@@ -101,7 +121,10 @@ pub(super) fn url_form(rest: &str) -> Option<String> {
         .filter(|_| rest.len() <= URL_BYTES_MAX)?;
     let host = url.host_str()?.trim_end_matches('.');
     let port = url.port().filter(|&it| it != 443).map(|it| format!(":{it}")).unwrap_or_default();
-    let tail = &url[url::Position::BeforePath..url::Position::AfterQuery];
+    // Some sites have their pages in the fragment.
+    let is_route = url.fragment().is_some_and(|it| it.starts_with(['/', '!']));
+    let end = if is_route { url::Position::AfterFragment } else { url::Position::AfterQuery };
+    let tail = &url[url::Position::BeforePath..end];
     let is_host = !matches!(url.host()?, url::Host::Domain(_)) || domain_name(host).is_some();
     is_host.then(|| [host, &port, tail.trim_end_matches('?')].concat())
 }
@@ -150,7 +173,7 @@ impl Indicator {
             Some(Self::new(Kind::Hash, text.to_ascii_lowercase()))
         } else if let Ok(address) = text.parse::<IpAddr>().or_else(|_| socket()) {
             (!address.is_unspecified()).then(|| Self::of_network(address.to_canonical().into()))
-        } else if let Ok(network) = text.parse::<IpNet>() {
+        } else if let Some(network) = network_of(&text) {
             // No feed means half the Internet.
             (network.prefix_len() >= 8).then(|| Self::of_network(network))
         } else if let Some((_, rest)) =
@@ -214,6 +237,8 @@ mod tests {
             ("::FFFF:192.0.2.1", "address:192.0.2.1"),
             ("192.0.2.1/32", "address:192.0.2.1"),
             ("192.0.2.9/24", "range:192.0.2.0/24"),
+            ("192.0.2.0/255.255.255.0", "range:192.0.2.0/24"),
+            ("app.test/#/a", "url:app.test/#/a"),
             ("Boss[@]Evil.test", "email:boss@evil.test"),
             ("D41D8CD98F00B204E9800998ECF8427E", "hash:d41d8cd98f00b204e9800998ecf8427e"),
         ] {

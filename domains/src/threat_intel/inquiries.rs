@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use starplane_codec::{Contract, quote};
 use starplane_pipeline::Scope;
 
+const FEEDS: &str = "threat-intel/feeds";
 const OPERATOR: &str = "operator";
 const OPERATOR_CONFIDENCE: f64 = 0.9;
 
@@ -57,15 +58,20 @@ impl Asker<'_> {
         if are_ignored {
             self.indicators(all).await?;
         }
+        let (status, mut rows) =
+            (if are_ignored { Status::Ignored } else { Status::Active }, Vec::new());
         for watched in all {
+            // This is the same whether or not a restricted source lists it too.
+            let (indicator, dataset) = watched.read()?;
+            rows.push(json!({ "id": indicator.id(dataset), "kind": indicator.kind, "indicator": indicator.value, "status": status }));
             self.claim(watched, are_ignored).await?;
         }
-        self.indicators(all).await
+        self.settle(FEEDS).await.map(|()| rows.into())
     }
 
     pub(crate) async fn indicators(&self, all: &[Watched]) -> Result<Value, Declined> {
         let mut rows = Vec::new();
-        for subdomain in ["threat-intel/feeds", indicators::SUBDOMAIN] {
+        for subdomain in [FEEDS, indicators::SUBDOMAIN] {
             self.settle(subdomain).await?;
         }
         for watched in all {

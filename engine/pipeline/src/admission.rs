@@ -65,6 +65,9 @@ impl Admission {
                 .zip(&mut taken.rejected)
                 .for_each(|(position, it)| it.refused.position = position);
         }
+        if gateway.plan().is_batch {
+            gateway.await_monitors().await;
+        }
         let (lanes, mut loads, mut overload) =
             (&gateway.shared.lanes, std::mem::take(&mut taken.loads).0, None);
         for &(actor, load) in &loads {
@@ -87,6 +90,16 @@ impl Admission {
 }
 
 impl Gateway {
+    /// Lets monitors keep up. An engine that does one job must wait for them in the end anyway.
+    async fn await_monitors(&self) {
+        for (actor, _) in self.plan().actors.iter().enumerate().filter(|it| it.1.is_monitor()) {
+            let lane = &self.shared.lanes[actor];
+            let halted = self.registry.until(|| self.pools[actor].halted().map(drop));
+            let eased = lane.eased.until(|| (lane.memory.held() < PACE_BYTES).then_some(()));
+            eased.or(halted).or(self.watch.stopped()).await;
+        }
+    }
+
     /// Waits for room in a lane, for as long as its policy or the sender allows.
     async fn make_room(&self, actor: usize, terms: &Terms) -> Result<(), Overload> {
         let waits = terms.waits;

@@ -59,10 +59,14 @@ impl Recovered {
         let (mut draft, mut unsaved, mut quarantine_bytes) = (Draft::new(0), Vec::new(), 0);
         for segment in survey.segments() {
             draft = survey.entries(&segment, None)?;
-            let count = shards.len();
-            for (number, shard) in shards.iter_mut().enumerate() {
-                shard.apply(&draft.entries, |entry| entry.name.slot().shard(count) == number);
-            }
+            let (count, entries) = (shards.len(), &draft.entries);
+            std::thread::scope(|scope| {
+                for (number, shard) in shards.iter_mut().enumerate() {
+                    let mut apply =
+                        move || shard.apply(entries, |it| it.name.slot().shard(count) == number);
+                    if number + 1 < count { _ = scope.spawn(apply) } else { apply() }
+                }
+            });
             quarantine_bytes += draft.quarantine_bytes;
             if !draft.is_saved() && segment.end < survey.committed {
                 unsaved.push(segment);

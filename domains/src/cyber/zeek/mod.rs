@@ -93,7 +93,7 @@ impl Decoder for Zeek {
             json::each_member(line, note).ok_or("it is not sound JSON")?;
             return row.offer(&row.text(Field::Path), [line, line], out);
         }
-        let columns = out.context_as(Columns::of);
+        let (columns, line) = (out.context_as(Columns::of), line.trim_end_matches(' '));
         let (json, places) = columns.convert(line)?;
         let row = Row(places.map(|[start, end]| &json[start as usize..end as usize]));
         row.offer(&columns.path, [line, &json], out)

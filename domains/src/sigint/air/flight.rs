@@ -18,6 +18,8 @@ const SLACK: Time = 2000;
 const RANGE_NM_MAX: f64 = 500.0;
 /// After this many positions that cannot follow the last, it is the last that is doubted.
 const DOUBTS_MAX: u8 = 3;
+/// Once a pair has borne out the last fix, this many frames need no pair.
+const TRUSTED_FRAMES: u8 = 15;
 
 const IMPLAUSIBLE: Miss = Miss::Noise("implausible position");
 const UNPLACED: Miss = Miss::Other("a surface position, without the sensor's own");
@@ -29,6 +31,8 @@ pub struct Flight {
     halves: [Option<(Half, Time)>; 2],
     fix: Option<Fix>,
     doubts: u8,
+    /// How many more frames may be placed by the last fix alone.
+    trust: u8,
     /// Its identification, as it was last sent.
     pub(super) identity: u64,
 }
@@ -52,8 +56,18 @@ impl Heard<'_, Flight> {
     /// Works out a position, if this frame and those before it are enough for one.
     pub(super) fn decode_position(&mut self, half: Half, sensor: Option<[f64; 2]>) -> Verdict {
         let (time, last) = (self.stamp.time, self.last_fix());
-        let (place, halves) = (last.map(|it| [it.lat, it.lon]), &mut self.track().memory.halves);
+        let (place, track) = (last.map(|it| [it.lat, it.lon]), self.track());
+        let Flight { halves, trust, fix, .. } = &mut track.memory;
         halves[usize::from(half.is_odd)] = Some((half, time));
+        if let Some(last) =
+            last.filter(|it| *trust > 0 && (0..=AIRBORNE_PAIR).contains(&(time - it.time)))
+            && let Some([lat, lon]) = half.near([last.lat, last.lon])
+            && could_fly([last.lat, last.lon], [lat, lon], time - last.time)
+        {
+            (*fix, *trust) = (Some(Fix { lat, lon, time }), *trust - 1);
+            track.motion.position = *fix;
+            return Ok(1);
+        }
         let span = if half.is_surface { SURFACE_PAIR } else { AIRBORNE_PAIR };
         let other = halves[usize::from(!half.is_odd)]
             .filter(|(it, then)| it.is_surface == half.is_surface && (time - then).abs() <= span);
@@ -65,6 +79,7 @@ impl Heard<'_, Flight> {
             let is_pair = |own| other.near(own).is_some_and(|it| could_fly(it, own, time - then));
             half.beside(&other, place.or(sensor)).filter(|it| follows(it) || is_pair(*it))
         });
+        *trust = if paired.as_ref().is_some_and(follows) { TRUSTED_FRAMES } else { 0 };
         let is_estimated = self.stamp.clock == Clock::Estimated;
         let guided = || half.near(place?).filter(|it| !is_estimated || follows(it));
         match paired.or_else(guided) {

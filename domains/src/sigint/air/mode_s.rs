@@ -198,10 +198,7 @@ fn velocity(motion: &mut Motion, subtype: u32, message: Bits) {
         } = knots;
         motion.heading_deg = message.has(14).then(|| message.get(15, 24) as f32 * 360.0 / 1024.0);
     } else if let (Some(east), Some(north)) = (message.signed(14, 24), message.signed(25, 35)) {
-        let [east, north] = [east, north].map(|it| (it * scale as i32) as f32);
-        let course = east.atan2(north).to_degrees();
-        motion.speed_kt = Some((east * east + north * north).sqrt());
-        motion.course_deg = Some(if course < 0.0 { course + 360.0 } else { course });
+        motion.east_and_north_kt = Some([east, north].map(|it| (it * scale as i32) as i16));
     }
 }
 
@@ -219,5 +216,5 @@ fn surface_velocity(motion: &mut Motion, message: Bits) {
     let range = RANGES.iter().rfind(|it| (it.0..=124).contains(&code));
     motion.speed_kt = range.map(|(first, knots, step)| knots + step * (code - first) as f32);
     motion.course_deg = message.has(13).then(|| message.get(14, 20) as f32 * 360.0 / 128.0);
-    (motion.altitude_ft, motion.vertical_rate_fpm) = (None, None);
+    (motion.altitude_ft, motion.vertical_rate_fpm, motion.east_and_north_kt) = (None, None, None);
 }

@@ -2,7 +2,9 @@
 //!
 //! A list has no documents of its own. Each entry is a message to its indicator.
 
+mod blocking;
 mod cells;
+mod header;
 mod prose;
 mod table;
 
@@ -11,10 +13,10 @@ use super::indicators::{self, Assertion, Source};
 use super::marking::Marking;
 use crate::paper::{at, has_texts};
 use cells::Cutter;
+use header::Header;
 use starplane_codec::quote;
 use starplane_pipeline::{Decoded, Format, Listener, StreamDecoder, Tuning};
 use std::path::Path;
-use table::Header;
 
 /// A quote that is not closed within this much was not a quote.
 const ROW_BYTES_MAX: usize = 64 << 10;
@@ -67,6 +69,7 @@ struct Row {
     entries: Vec<Entry>,
     note: Option<String>,
     confidence: Option<f64>,
+    valid_to: Option<jiff::Timestamp>,
     marking: Marking,
 }
 
@@ -85,15 +88,29 @@ struct File {
     name: String,
     header: Option<Header>,
     marking: Marking,
-    /// Whether the last heading says that links for further reading follow.
-    is_in_references: bool,
+    /// Whether the last heading says that references, or the names of files, follow.
+    is_aside: bool,
+    /// Whether it is JSON or HTML, once it has had a line.
+    is_no_list: Option<bool>,
     /// The lines of a row whose quote has not been closed, and the number of the first.
     open: Option<(String, u64)>,
+}
+
+fn is_markup(line: &str) -> bool {
+    line == "[" || ["{", "[{", "[\"", "<"].iter().any(|it| line.starts_with(it))
 }
 
 impl Reader {
     fn read(&mut self, line: &str) -> Row {
         let Self { cutter, file, .. } = self;
+        if line.trim().is_empty() || file.is_no_list == Some(true) {
+            return Row::default();
+        } else if *file.is_no_list.get_or_insert_with(|| is_markup(line.trim())) {
+            let problem = "the file is JSON or HTML, and was not read; load a list, as text or CSV";
+            return Row { entries: vec![Entry::Refused(problem.into())], ..Row::default() };
+        } else if let Some(entries) = blocking::read(line.trim()) {
+            return Row { entries, ..Row::default() };
+        }
         let bare = line.trim().trim_start_matches(['#', ';', '!', '/']);
         // A row of a table may start with an empty cell.
         let is_comment = bare.len() < line.trim().len()
@@ -111,20 +128,20 @@ impl Reader {
                 (file.header, row) = (Some(header), Row::default());
             } else if row.entries.is_empty() {
                 file.marking = Marking::found_in(line).unwrap_or_default().max(file.marking);
-                file.is_in_references =
-                    prose::heads_references(text).unwrap_or(file.is_in_references);
+                file.is_aside = prose::heads_aside(text).unwrap_or(file.is_aside);
             }
         }
         row
     }
 
     fn take(&mut self, line: &str, out: &mut Decoded) {
-        let Row { entries, note, confidence, marking } = self.read(line);
+        let Row { entries, note, confidence, valid_to, marking } = self.read(line);
         let marking = marking.max(self.file.marking);
         let source = Source {
             name: self.file.name.clone(),
             note: note.map(indicators::note),
             confidence,
+            valid_to,
             marking,
             ..Source::default()
         };

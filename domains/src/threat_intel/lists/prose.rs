@@ -4,38 +4,43 @@
 //! author has defanged it.
 
 use super::{Entry, File};
-use crate::threat_intel::indicator::{Indicator, Kind, refanged};
+use crate::threat_intel::indicator::{Indicator, Kind, is_typographic, ranges_between, refanged};
 
-/// For a heading, whether links for further reading follow it.
-pub(super) fn heads_references(line: &str) -> Option<bool> {
-    let is_heading = line.split_whitespace().count() <= 12
-        && line.trim_start().starts_with(char::is_alphanumeric);
-    let line = is_heading.then(|| line.to_lowercase())?;
-    let last = line.split(|it: char| !it.is_alphabetic()).rfind(|it| !it.is_empty())?;
-    Some(
-        ["references", "reference", "sources", "reading", "links"].contains(&last)
-            && line.split_whitespace().count() <= 2,
-    )
+/// For a heading, whether what follows it is references or the names of files.
+pub(super) fn heads_aside(line: &str) -> Option<bool> {
+    let line = line.trim_start().starts_with(char::is_alphabetic).then(|| line.to_lowercase())?;
+    let words: Vec<_> =
+        line.split(|it: char| !it.is_alphabetic()).filter(|it| !it.is_empty()).collect();
+    let is_aside = |word: &&str| {
+        ["references", "reference", "sources", "reading", "files", "filenames"].contains(word)
+    };
+    (words.len() <= 12 && !line.contains('.'))
+        .then(|| words.len() <= 3 && words.iter().any(is_aside))
 }
 
-/// A word without the punctuation around it, or the marks of a list for ad blockers.
+/// A word without the punctuation around it.
 fn trimmed(word: &str) -> &str {
-    let word = word.trim_start_matches(['(', '<', '"', '\'', '`', '|', '“']);
-    word.trim_end_matches([')', '>', '"', '\'', '`', '^', ',', ';', ':', '.', '!', '”'])
+    let word = word.trim_start_matches(['(', '<', '"', '\'', '`']);
+    word.trim_end_matches([')', '>', '"', '\'', '`', ',', ';', ':', '.', '!'])
 }
 
 pub(super) fn read(text: &str, file: &File) -> Vec<Entry> {
-    if let Some(indicator) = Indicator::parse(text).filter(|_| !file.is_in_references) {
+    if let Some(indicator) = Indicator::parse(text).filter(|_| !file.is_aside) {
         return vec![Entry::Listed(indicator)];
+    } else if let Some(ranges) = text.split_once('-').and_then(|it| ranges_between(it.0, it.1)) {
+        return ranges.into_iter().map(Entry::Listed).collect();
     }
     let is_bullet = |word: &&str| {
         let is_number = word.len() < 5 && word.trim_end_matches(['.', ')']).parse::<u16>().is_ok();
-        // A file of hosts sends each name to one of the last three.
         is_number
-            || matches!(*word, "-" | "*" | "•" | "0.0.0.0" | "127.0.0.1" | "::1")
+            || matches!(*word, "-" | "*")
             || word.len() < 12 && word.ends_with(':') && !word.ends_with("::")
     };
-    let mut words: Vec<_> = text.split_whitespace().take_while(|it| !it.starts_with('#')).collect();
+    let mut words: Vec<_> = text
+        .split(|it: char| it.is_whitespace() || is_typographic(it))
+        .filter(|it| !it.is_empty())
+        .take_while(|it| !it.starts_with('#'))
+        .collect();
     let bullets = words
         .iter()
         .take(words.len().saturating_sub(1).min(2))
@@ -70,8 +75,8 @@ pub(super) fn read(text: &str, file: &File) -> Vec<Entry> {
         Some(match indicator.kind {
             _ if is_defanged => Entry::Listed(indicator),
             Kind::Hash => Entry::Listed(indicator),
-            Kind::Url | Kind::Domain if file.is_in_references || is_labelled_reference => {
-                Entry::PassedOver("a link under references")
+            Kind::Url | Kind::Domain if file.is_aside || is_labelled_reference => {
+                Entry::PassedOver("a name or a link under references or files")
             }
             Kind::Address | Kind::Range if position == 0 => Entry::Listed(indicator),
             _ if !is_sentence && Indicator::parse(trimmed(words[0])).is_some() => {

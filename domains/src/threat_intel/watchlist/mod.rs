@@ -19,14 +19,14 @@ use serde_json::{Value, json};
 use starplane_codec::Document;
 use starplane_pipeline::workflow::{Body, Effects, Event, Monitor};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use table::{Entry, Table};
 
 /// One document raises alerts for this many indicators.
 const HITS_MAX: usize = 1000;
 const EXCERPT_BYTES_MAX: usize = 256;
 /// What says how a document was made and filed is no place for a keyword.
-const BOOKKEEPING: [&str; 9] = [
-    "_id",
+const BOOKKEEPING: [&str; 8] = [
     "dataset",
     "dtype",
     "schema_version",
@@ -64,7 +64,7 @@ impl Watchlist {
                 }
             }
             Value::Object(members) => {
-                for (key, member) in members {
+                for (key, member) in members.iter().filter(|it| length > 1 || it.0 != "_id") {
                     path.replace_range(
                         length..,
                         &format!(".{}", &key[..key.floor_char_boundary(40)]),
@@ -144,9 +144,9 @@ impl Monitor for Watchlist {
     }
 
     #[inline]
-    fn notices(&mut self, document: &[u8]) -> bool {
+    fn notices(&mut self, document: &[u8], id: Range<usize>) -> bool {
         let mut is_hit = false;
-        words::each_suspect(document, |word| self.table.look(word, &mut |_, _| is_hit = true));
+        words::each_suspect(document, id, |word| self.table.look(word, &mut |_, _| is_hit = true));
         is_hit || self.keywords.may_be_in(document)
     }
 

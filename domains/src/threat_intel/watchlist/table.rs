@@ -41,7 +41,8 @@ pub(super) struct Guide {
 pub(super) struct Table {
     pub guide: Guide,
     rows: HashTable<Row>,
-    /// A digest of the host of each URL.
+    /// A digest of the host of each URL, and of the last two labels of each name. Most names then cost one
+    /// look-up, in a table that is small.
     hosts: HashTable<u32>,
 }
 
@@ -78,8 +79,9 @@ fn spread(host: &u32) -> u64 {
 }
 
 #[inline]
-fn host_digest(host: &str) -> u32 {
-    Digest::of(Kind::Url, host.as_bytes()).0[0] as u32
+fn host_digest(kind: Kind, host: &str) -> u32 {
+    let labels = if kind == Kind::Url { None } else { host.rmatch_indices('.').nth(1) };
+    Digest::of(kind, &host.as_bytes()[labels.map_or(0, |it| it.0 + 1)..]).0[0] as u32
 }
 
 impl Table {
@@ -97,12 +99,11 @@ impl Table {
         self.rows.find(digest[0], |it| it.digest == digest).is_some()
     }
 
-    /// Whether any URL may have this host.
+    /// Whether any URL may have this host or, for another `kind`, any indicator a name like it.
     #[inline]
-    pub fn may_have_urls_at(&self, host: &str) -> bool {
-        let digest = || host_digest(host);
-        self.has_any(Kind::Url)
-            && self.hosts.find(spread(&digest()), |it| *it == digest()).is_some()
+    pub fn may_have(&self, kind: Kind, host: &str) -> bool {
+        let digest = host_digest(kind, host);
+        self.hosts.find(spread(&digest), |it| *it == digest).is_some()
     }
 
     /// An indicator's entry in each dataset that has it.
@@ -137,13 +138,22 @@ impl Table {
         if let Some(network) = indicator.network() {
             let lengths = &mut prefixes[usize::from(network.addr().is_ipv6())];
             lengths.extend(Some(network.prefix_len()).filter(|it| !lengths.contains(it)));
-        } else if indicator.kind == Kind::Url {
-            let place = indicator.value.split('/').next().unwrap_or_default();
+        } else if let Kind::Domain | Kind::Email | Kind::Url = indicator.kind {
+            let place = indicator
+                .value
+                .split('/')
+                .next()
+                .and_then(|it| it.rsplit('@').next())
+                .unwrap_or_default();
             let host = place
                 .strip_prefix('[')
                 .map_or_else(|| place.split(':').next(), |it| it.split(']').next());
-            let host = host_digest(host.unwrap_or_default());
-            self.hosts.entry(spread(&host), |it| *it == host, spread).or_insert(host);
+            for kind in
+                [Kind::Domain].into_iter().chain(Some(Kind::Url).filter(|&it| it == indicator.kind))
+            {
+                let host = host_digest(kind, host.unwrap_or_default());
+                self.hosts.entry(spread(&host), |it| *it == host, spread).or_insert(host);
+            }
         }
         Ok(())
     }

@@ -86,7 +86,9 @@ impl Table {
                     .for_each(|it| self.look_at_address(text, piece, it, found));
             }
         }
-        let Some(name) = domain_name(written) else { return };
+        let Some(name) = domain_name(written).filter(|it| self.may_have(Kind::Domain, it)) else {
+            return;
+        };
         let at = place(text, written);
         if self.has_any(Kind::Domain) {
             let mut rest = &*name;
@@ -105,7 +107,7 @@ impl Table {
             let address = format!("{}@{name}", user.trim_start_matches('.').to_lowercase());
             self.check(Kind::Email, &address, &address, found);
         }
-        if self.may_have_urls_at(&name) {
+        if self.may_have(Kind::Url, &name) {
             self.look_at_url(text, at, found);
         }
     }
@@ -141,7 +143,7 @@ impl Table {
             || brackets == 0 || text[..at.start].ends_with('[') && text[at.end..].starts_with(']');
         if self.has_any(Kind::Url) && is_host() {
             let usual = (brackets > 0).then(|| address.to_string());
-            if self.may_have_urls_at(usual.as_deref().unwrap_or(written)) {
+            if self.may_have(Kind::Url, usual.as_deref().unwrap_or(written)) {
                 self.look_at_url(text, at.start - brackets..at.end + brackets, found);
             }
         }
@@ -165,10 +167,13 @@ impl Table {
         tails.dedup();
         for written in tails.into_iter().map(|tail| &text[host.start..host.end + tail.len()]) {
             let Some(url) = url_form(written) else { continue };
-            let path = url.split('?').next().unwrap_or_default();
+            let page = url.split('#').next().unwrap_or_default();
+            let path = page.split('?').next().unwrap_or_default();
             let folders =
                 path.match_indices('/').skip(1).take(FOLDERS_MAX).map(|it| &path[..=it.0]);
-            folders.chain([path, &url]).for_each(|it| self.check(Kind::Url, it, written, found));
+            folders
+                .chain([path, page, &url])
+                .for_each(|it| self.check(Kind::Url, it, written, found));
         }
     }
 
@@ -197,10 +202,10 @@ mod tests {
         for token in
             [serde_json::json!(text).to_string().replace('/', "\\/"), format!("\"{escaped}\"")]
         {
-            for indent in 0..33 {
+            for indent in 0..65 {
                 let (json, mut scanned) =
                     (format!("{{\"{}\":{token}}}", "k".repeat(indent)), BTreeSet::new());
-                each_suspect(json.as_bytes(), |word| {
+                each_suspect(json.as_bytes(), 0..0, |word| {
                     table.look(word, &mut |it, _| _ = scanned.insert(it.to_string()))
                 });
                 assert_eq!(scanned, whole, "{json}");

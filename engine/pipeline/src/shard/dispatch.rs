@@ -128,8 +128,10 @@ impl Dispatch {
                 let saved = |name| since.and(saved(format!("{name}:{number}")));
                 let (done, last) =
                     (saved("done").unwrap_or(least), saved("last").unwrap_or(opened));
+                let wanted = if done < opened { opened } else { last };
                 let track = || Track {
-                    wanted: Watermark::new(if done < opened { opened } else { last }),
+                    wanted: Watermark::new(wanted),
+                    owned: Watermark::new(wanted),
                     finished: Watermark::new(done),
                     blank: last..done,
                 };
@@ -201,6 +203,9 @@ impl Follower for Dispatch {
                 } else if track.is_caught_up() {
                     share.idle_until = frame.start;
                 }
+                if !share.picks.is_empty() {
+                    track.owned.raise(frame.end);
+                }
                 let (picks, load) =
                     (std::mem::take(&mut share.picks), std::mem::take(&mut share.load));
                 lane.backlog.add(load);
@@ -224,7 +229,7 @@ impl Follower for Dispatch {
                 let idle_until = if track.is_caught_up() { self.end } else { share.idle_until };
                 track.finished.get().max(idle_until)
             });
-            let last = lane.tracks.iter().map(|track| track.wanted.get());
+            let last = lane.tracks.iter().map(|track| track.owned.get());
             cursors.push((format!("done:{number}"), done.min().expect("an actor has a shard")));
             cursors.push((format!("last:{number}"), last.max().expect("an actor has a shard")));
         }

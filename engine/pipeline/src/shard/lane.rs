@@ -71,6 +71,8 @@ pub(crate) struct Parcel {
 pub(crate) struct Track {
     /// The end of the last frame that may have anything for it.
     pub wanted: Watermark,
+    /// The same, for records of its own. Only for a monitor is that less.
+    pub owned: Watermark,
     /// All that it makes of the log below this is durable.
     pub finished: Watermark,
     /// A stretch of the log that an earlier run found to have nothing for it.

@@ -2,13 +2,14 @@
 
 use super::feed::Place;
 use crate::Plan;
-use crate::workflow::{Installed, Table};
+use crate::workflow::{Installed, Mentioned, Table};
 use starplane_runtime::Slot;
 use starplane_store::SavedSlot;
 
 pub(super) struct Machine {
     pub workflow: Installed,
     pub table: Box<dyn Table>,
+    pub mentioned: Mentioned,
     first_slot: usize,
     /// For each slot, the address below which its state has every record.
     positions: Vec<u64>,
@@ -21,6 +22,7 @@ impl Machine {
         Self {
             workflow: workflow.clone(),
             table: (workflow.new_table)(slots.clone(), plan.actors[actor].state),
+            mentioned: Mentioned::default(),
             first_slot: slots.start,
             positions: vec![0; slots.len()],
         }

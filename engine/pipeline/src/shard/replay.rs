@@ -55,7 +55,12 @@ async fn run(
 ) -> Result<Derivation, Fault> {
     let feed = |next, finished| {
         let (wanted, finished) = (Watermark::new(end), Watermark::new(finished));
-        Feed::new(place, Track { wanted, finished, blank: 0..0 }.into(), None, next)
+        Feed::new(
+            place,
+            Track { owned: wanted.clone(), wanted, finished, blank: 0..0 }.into(),
+            None,
+            next,
+        )
     };
     let mut crew = Crew::hire(&shared, place, licence.only.as_deref()).await?;
     let is_monitor = shared.plan.actors[place.actor].is_monitor();

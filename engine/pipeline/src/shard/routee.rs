@@ -132,7 +132,7 @@ impl Routee {
         let mut crew = Crew::hire(&self.shared, place, None).await?;
         self.checkpoints = Checkpoint::all(plan, place);
         // A shard that has never had a record has no checkpoint to look for.
-        for checkpoint in self.checkpoints.iter_mut().filter(|_| track.wanted.get() > 0) {
+        for checkpoint in self.checkpoints.iter_mut().filter(|_| track.owned.get() > 0) {
             checkpoint.restore(store, &mut crew).await?;
         }
         let saved = self.checkpoints.iter().map(|checkpoint| checkpoint.saved_at);
@@ -196,9 +196,9 @@ impl Routee {
         resume: u64,
         bytes: u64,
     ) -> Result<(), Fault> {
-        let wanted = pass.feed.track.wanted.get();
+        let owned = pass.feed.track.owned.get();
         let is_due =
-            |it: &&mut Checkpoint| it.saved_at < wanted && it.is_worth_saving(resume, bytes);
+            |it: &&mut Checkpoint| it.saved_at < owned && it.is_worth_saving(resume, bytes);
         for checkpoint in self.checkpoints.iter_mut().filter(is_due) {
             pass.settle(licence).await?;
             checkpoint.save(&self.shared.store, &mut pass.crew, resume).await?;

@@ -84,6 +84,8 @@ impl Step<'_> {
             drafts: &mut output.drafts,
             before,
             retracted: Vec::new(),
+            mentioned: &mut machine.mentioned,
+            mentions: 0,
         };
         let mut attempts = 0;
         let problem = loop {
@@ -91,6 +93,9 @@ impl Step<'_> {
                 machine.table.handle(self.job.slot.index(), event, &mut effects, is_careful);
             if result.is_err() || self.job.want == Want::Nothing {
                 effects.discard();
+            }
+            if result.is_err() {
+                *effects.mentioned = Default::default();
             }
             attempts += 1;
             match result {

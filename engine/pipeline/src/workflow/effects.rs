@@ -1,6 +1,6 @@
 //! All that a workflow can do, apart from changing its state.
 
-use super::{Event, Installed, Message, Rejection};
+use super::{Event, Installed, Message, Recent, Rejection};
 use crate::plan::{ActorPlan, EMIT_DOCUMENTS, Plan, SEND_MESSAGES};
 use crate::transform::{Drafts, HttpUrl, Purpose, Writer};
 use serde::Serialize;
@@ -9,6 +9,9 @@ use starplane_codec::Selector;
 use starplane_runtime::supervision::HandleError;
 
 const OVER_LIMIT: &str = "one event would pass `limits.derived_outputs_max` or `derived_bytes_max`";
+
+/// What one workflow has lately mentioned on one shard.
+pub(crate) type Mentioned = Recent<{ 1 << 18 }>;
 
 /// Where a workflow runs.
 pub(crate) struct Setting<'a> {
@@ -28,6 +31,9 @@ pub struct Effects<'a> {
     /// How many drafts there were before this event, and their bytes.
     pub(crate) before: (usize, usize),
     pub(crate) retracted: Vec<String>,
+    pub(crate) mentioned: &'a mut Mentioned,
+    /// How many of the drafts are placeholders.
+    pub(crate) mentions: usize,
 }
 
 /// What a document may have beside its `data`.
@@ -105,7 +111,17 @@ impl Effects<'_> {
         if !self.workflow.mentions.contains(&dtype) {
             return Err(format!("the workflow does not declare that it mentions `{dtype}`").into());
         }
-        self.document((Purpose::Mention, 1), dtype, id, data, &Members::NONE)
+        self.document((Purpose::Mention, 1), dtype, id, data, &Members::NONE)?;
+        self.mentions += 1;
+        Ok(())
+    }
+
+    /// False if the placeholders that a `fact` stands for have lately been made, for any key, so that the
+    /// work can be saved. Nothing else may depend on this, since it is forgotten at a restart.
+    #[inline]
+    pub fn is_worth_mentioning(&mut self, fact: impl std::hash::Hash) -> bool {
+        let dataset = self.event.source.token(Selector::DATASET);
+        self.mentioned.is_new((dataset, self.event.restricted, fact))
     }
 
     fn document(
@@ -158,7 +174,8 @@ impl Effects<'_> {
     pub fn send(&mut self, to: &str, key: &str, payload: &impl Serialize) -> Result<(), Rejection> {
         let Self { event, setting, workflow, .. } = *self;
         let from = setting.actor.id.replace('/', ".");
-        let id = format!("{} {from} {} {}", event.address, workflow.name, self.made());
+        let id =
+            format!("{} {from} {} {}", event.address, workflow.name, self.made() - self.mentions);
         self.post(&id, (to, key), None, payload)
     }
 
@@ -242,5 +259,6 @@ impl Effects<'_> {
     pub(crate) fn discard(&mut self) {
         self.drafts.truncate(self.before.0);
         self.retracted.clear();
+        self.mentions = 0;
     }
 }

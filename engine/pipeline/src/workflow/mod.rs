@@ -7,11 +7,13 @@
 
 mod effects;
 mod monitor;
+mod recent;
 mod table;
 
-pub(crate) use effects::Setting;
 pub use effects::{Effects, Members};
+pub(crate) use effects::{Mentioned, Setting};
 pub use monitor::Monitor;
+pub use recent::Recent;
 pub(crate) use table::{Setback, StateLimits, Table};
 
 use serde::de::DeserializeOwned;
@@ -37,6 +39,8 @@ pub trait Workflow: Send + Sync + 'static {
     const EMITS: &'static [&'static str] = &[];
     /// The dtypes that it may [mention](Effects::mention).
     const MENTIONS: &'static [&'static str] = &[];
+    /// Whether it reads most documents' text, which is then brought into the cache ahead of it.
+    const READS: bool = false;
     /// Whether it may [send](Effects::send) messages.
     const SENDS: bool = false;
 

@@ -6,6 +6,7 @@
 use super::{Effects, Event, Installed, Rejection, Setback, Table};
 use serde_json::Value;
 use starplane_store::{Frame, Kind, Logged};
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -25,7 +26,8 @@ pub trait Monitor: Default + Send + 'static {
     fn count(&self) -> usize;
 
     /// Whether a valid document may be worth inspecting. This is asked of each, so it must be quick.
-    fn notices(&mut self, document: &[u8]) -> bool;
+    /// The token of its ID lies at `id`.
+    fn notices(&mut self, document: &[u8], id: Range<usize>) -> bool;
 
     /// Looks at a document that it has noticed, at `now` seconds since the Unix epoch. It may be shown
     /// one again, so it should [send once](Effects::send_once).
@@ -88,9 +90,11 @@ impl<M: Monitor> Table for Watching<M> {
         };
         let shown = frame.records().enumerate().filter(|it| is_shown(&it.1));
         // One that makes it crash is left to `inspect`, whose crashes are dealt with.
-        let mut is_noticed =
-            |body| catch_unwind(AssertUnwindSafe(|| self.monitor.notices(body))).unwrap_or(true);
-        shown.filter(|it| is_noticed(it.1.body)).map(|it| it.0).collect()
+        let mut is_noticed = |logged: &Logged| {
+            let notices = || self.monitor.notices(logged.body, logged.id_span().range());
+            catch_unwind(AssertUnwindSafe(notices)).unwrap_or(true)
+        };
+        shown.filter(|it| is_noticed(&it.1)).map(|it| it.0).collect()
     }
 
     fn describe(&self, _: usize, _: u128) -> Option<(Value, bool)> {

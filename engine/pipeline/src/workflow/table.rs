@@ -202,7 +202,11 @@ impl<W: Workflow> Table for Typed<W> {
 
     fn warm(&self, records: &[Logged]) {
         let mut touched = 0;
-        for Logged { label, brief, .. } in records {
+        for Logged { label, brief, body, .. } in records {
+            if W::READS {
+                touched ^=
+                    u64::from(body.iter().step_by(64).take(10).fold(0, |any, byte| any ^ byte));
+            }
             let Some(brief) = brief else { continue };
             let entries = &self.slots[label.key_slot().index() - self.first].entries;
             touched ^= entries.find(brief.key as u64, |_| true).map_or(0, |it| it.mark ^ it.key[0]);

@@ -103,6 +103,12 @@ impl<'a> Logged<'a> {
         self.label.fields.id.of(self.body)
     }
 
+    /// Where that lies in its body.
+    #[inline]
+    pub fn id_span(&self) -> starplane_codec::Span {
+        self.label.fields.id
+    }
+
     /// A copy of it that stands alone.
     pub fn to_record(&self) -> Record {
         let Self { name, replaces, label, body, .. } = *self;
