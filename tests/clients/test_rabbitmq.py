@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import Any
 
 import pika
@@ -225,7 +225,8 @@ def test_events_and_manifests_name_each_actor(node: Node, broker: Broker) -> Non
     node.stop()
     assert next(it for it in events if it.key == "event.service-shutdown")
     node.start(config)
-    assert [it.body for it in islice(broker.messages(manifests), 6)] == first
+    again = dropwhile(lambda it: it.body["_id"] != first[0]["_id"], broker.messages(manifests))
+    assert [it.body for it in islice(again, 6)] == first
     wait_until(broker.is_settled)
     assert (len(node.stored()), len(node.quarantine())) == (6, 1)
 

@@ -245,7 +245,8 @@ def test_a_kill_while_catching_up_leaves_no_gap(node: Node, mastodon: Mastodon) 
     node.stop()
     mastodon.drop()
     mastodon.publish(range(6, 170))
-    mastodon.allowance = 1
+    # A new process cannot know what the last one used of its second.
+    mastodon.allowance, mastodon.reset = 1, 0
     node.start(*node.tables)
     mastodon.wait_for_listener()
     # A status from the stream is durable long before the pages that lead up to it.
