@@ -104,6 +104,13 @@ pub enum Command {
     },
     #[command(flatten)]
     Intelligence(crate::commands::intelligence::Command),
+    #[command(flatten)]
+    Services(crate::commands::services::Command),
+    /// Print who changed or ran what, and who read restricted documents, as JSON lines
+    Audit {
+        #[command(flatten)]
+        data: Data,
+    },
     /// How a node runs a tool
     #[command(hide = true)]
     Warden {

@@ -1,7 +1,7 @@
 //! A node: an engine, and the bridges that lead to it.
 
 use starplane_bridges::http::{Server, ServerError};
-use starplane_bridges::{RouteError, Routes, Station};
+use starplane_bridges::{RouteError, Routes, Station, Threads};
 use starplane_pipeline::{
     Catalog, Config, ConfigError, Engine, EngineError, Gateway, Overrides, Plan,
 };
@@ -40,6 +40,8 @@ pub struct Node {
     pub(crate) server: Server,
     routes: Routes,
     pub(crate) engine: Engine,
+    /// It is dropped last, so that the data directory is free once the node has gone.
+    threads: Threads,
 }
 
 impl Node {
@@ -50,7 +52,7 @@ impl Node {
 
     pub(crate) fn serve(engine: Engine) -> Result<Self, NodeError> {
         match Self::start_bridges(&engine) {
-            Ok((server, routes)) => Ok(Self { server, routes, engine }),
+            Ok((server, routes)) => Ok(Self { threads: routes.threads(), server, routes, engine }),
             Err(error) => Err(engine.stop(Instant::now()).map_or_else(NodeError::from, |()| error)),
         }
     }
@@ -80,7 +82,7 @@ impl Node {
     /// Stops listening, lets requests and domains drain for the plan's drain timeout, and ends
     /// every thread. The error is whatever made the node fail, if anything did.
     pub fn stop(self) -> Result<(), EngineError> {
-        let Self { server, routes, engine } = self;
+        let Self { threads: _last, server, routes, engine } = self;
         let deadline = Instant::now() + engine.gateway().plan().drain_timeout;
         routes.stop_intake(engine.runtime());
         server.stop(deadline);

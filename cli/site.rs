@@ -122,7 +122,11 @@ impl<'a> Site<'a> {
 
     pub fn plan(&self, overrides: Overrides) -> anyhow::Result<Plan> {
         let overrides = Overrides { data_dir: Some(self.directory.clone()), ..overrides };
-        let link = |config: &Config| Ok(Plan::link(config, &Host::detect(), &overrides)?);
+        let link = |config: &Config| {
+            let mut plan = Plan::link(config, &Host::detect(), &overrides)?;
+            plan.services.ocr.iter_mut().for_each(|ocr| ocr.warden = Some("/proc/self/exe".into()));
+            Ok(plan)
+        };
         if let Some((config, _)) = &self.named {
             return link(config);
         }

@@ -4,6 +4,8 @@ use crate::Status;
 use crate::output::{Printable, stdout};
 use crate::site::Site;
 use indicatif::HumanBytes;
+use starplane_bridges::services;
+use starplane_pipeline::Overrides;
 use starplane_runtime::{CoreMap, CpuList, Runtime};
 use starplane_store::{Error, FORMAT_VERSION};
 use std::io::{self, Write};
@@ -30,12 +32,20 @@ pub fn doctor(site: &Site) -> anyhow::Result<Status> {
             existing.display()
         ))
     };
-    let findings = [
+    let mut findings = vec![
         ("executors", executors()),
         ("sync", sync(existing).unwrap_or_else(trouble)),
         ("disk", disk(existing).unwrap_or_else(trouble)),
         ("store", store(site)),
     ];
+    match site.plan(Overrides { is_batch: true, ..Overrides::default() }) {
+        Err(error) => findings.push(("settings", Finding::Broken(format!("{error:#}")))),
+        Ok(plan) => findings.extend(
+            services::examine(&plan)
+                .into_iter()
+                .map(|(name, found)| (name, found.map_or_else(Finding::Broken, Finding::Fine))),
+        ),
+    }
     let (mut out, mut status) = (stdout(), Status::Done);
     for (name, finding) in findings {
         let (label, text) = match finding {

@@ -1,5 +1,6 @@
 //! One function for each command.
 
+mod audit;
 mod bounty;
 mod chores;
 mod doctor;
@@ -12,6 +13,7 @@ mod operate;
 mod quarantine;
 mod read;
 mod run;
+pub mod services;
 mod status;
 mod verify;
 
@@ -52,6 +54,8 @@ pub fn run(command: Command, catalog: &Catalog) -> anyhow::Result<Status> {
             bounty::finding(&Site::find(catalog, &asking.data())?, command, asking.json)
         }
         Command::Intelligence(command) => intelligence::run(command, catalog),
+        Command::Services(command) => services::run(command, catalog),
+        Command::Audit { data } => audit::print(&site(data)?),
         Command::Warden { cpus, command } => {
             starplane_runtime::confine(cpus)?;
             std::process::exit(starplane_bridges::scans::warden(&command[0], &command[1..])?.into())

@@ -44,6 +44,11 @@ pub fn state(site: &Site, name: &str, key: &str) -> anyhow::Result<Status> {
         }
     };
     let (found, mut out) = (reply?.into_states()?, stdout());
+    starplane_pipeline::Audit::at(&site.directory).states_read(
+        &starplane_pipeline::Audit::owner(),
+        name,
+        &found,
+    )?;
     found.states.iter().try_for_each(|state| json_line(&mut out, state))?;
     out.flush()?;
     if found.behind {

@@ -1,5 +1,6 @@
 //! `export`, `get` and `schema`.
 
+use super::audit::Witness;
 use crate::Status;
 use crate::arguments::Filter;
 use crate::output::{complain, counted, stdout};
@@ -20,10 +21,13 @@ pub fn export(site: &Site, filter: &Filter) -> anyhow::Result<Status> {
             None => bail!("`{unknown}` is not a dtype; `starplane schema` lists them"),
         }
     }
-    let (mut out, mut damaged) = (stdout(), 0);
+    let (mut out, mut damaged, mut witness) = (stdout(), 0, Witness::of(site, "export"));
     for record in site.snapshot()?.documents()? {
         match record {
-            Ok(record) if filter.admits(&record) => print(&mut out, &record)?,
+            Ok(record) if filter.admits(&record) => {
+                witness.sees(&record);
+                print(&mut out, &record)?
+            }
             Ok(_) => {}
             Err(Error::Damaged(damage)) => {
                 damaged += 1;
@@ -45,7 +49,7 @@ pub fn export(site: &Site, filter: &Filter) -> anyhow::Result<Status> {
 }
 
 impl Filter {
-    fn admits(&self, record: &Record) -> bool {
+    pub(super) fn admits(&self, record: &Record) -> bool {
         (self.dtypes.is_empty() || self.dtypes.iter().any(|dtype| *dtype == record.dtype()))
             && (self.datasets.is_empty()
                 || self.datasets.iter().any(|set| *set == record.dataset()))
@@ -54,9 +58,11 @@ impl Filter {
 
 pub fn get(site: &Site, ids: &[String]) -> anyhow::Result<Status> {
     let (snapshot, mut out, mut status) = (site.snapshot()?, stdout(), Status::Done);
+    let mut witness = Witness::of(site, "get");
     for id in ids {
         let problem = match snapshot.get(id)? {
             Some(record) if record.label.kind.is_document() => {
+                witness.names(&record);
                 print(&mut out, &record)?;
                 continue;
             }

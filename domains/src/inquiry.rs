@@ -3,13 +3,13 @@
 
 pub use crate::bbp::findings::{FindingEntry, STATES as FINDING_STATES};
 pub use crate::threat_intel::Watched;
+pub use starplane_pipeline::Declined;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use starplane_codec::{Category, Chunk};
 use starplane_pipeline::domain::{Call, CallError, Port, Request};
-use starplane_pipeline::{Gateway, Grant, REMOTE_ORIGIN, Scope, Terms};
+use starplane_pipeline::{Gateway, Grant, Scope};
 use std::sync::Arc;
 
 /// A question, or a change.
@@ -25,23 +25,6 @@ pub enum Inquiry {
     Timeline { case: String, dataset: Option<String> },
     ReviewQueue { dataset: Option<String> },
     Decide { id: String, revision: Option<u64>, approves: bool, note: Option<String> },
-}
-
-/// Why an inquiry has no answer.
-#[derive(Debug, thiserror::Error)]
-pub enum Declined {
-    /// It makes no sense.
-    #[error("{0}")]
-    Invalid(String),
-    /// What it is about is not there, or is out of the caller's reach.
-    #[error("{0}")]
-    NotFound(String),
-    /// It does not fit how things now stand.
-    #[error("{0}")]
-    Conflict(String),
-    /// The caller may not ask it, or the node cannot answer.
-    #[error(transparent)]
-    Call(#[from] CallError),
 }
 
 /// Someone who asks.
@@ -85,7 +68,7 @@ impl Inquiry {
     }
 }
 
-fn unknown(error: impl ToString) -> Declined {
+pub(crate) fn unknown(error: impl ToString) -> Declined {
     CallError::OutcomeUnknown(error.to_string()).into()
 }
 
@@ -129,24 +112,6 @@ impl Asker<'_> {
 
     /// Stores a new document, or a new version.
     pub async fn store(&self, document: &Value) -> Result<(), Declined> {
-        let (origin, text) = (format!("{REMOTE_ORIGIN}{}", self.grant.name), document.to_string());
-        let (chunk, terms) = (
-            Chunk::of_records([(origin.into(), 1, text.as_bytes())]),
-            self.grant.terms(self.gateway.plan()),
-        );
-        let answer =
-            self.gateway.submit(chunk, Terms { waits: true, ..terms }).await.map_err(unknown)?;
-        match answer.refused.into_iter().next().map(|it| it.refusal) {
-            None if answer.counts.duplicate == 0 => Ok(()),
-            Some(refusal) if refusal.category == Category::Forbidden => {
-                Err(CallError::Forbidden(refusal.message).into())
-            }
-            Some(refusal) if refusal.category != Category::Conflict => {
-                Err(Declined::Invalid(refusal.to_string()))
-            }
-            _ => Err(Declined::Conflict(
-                "someone else has changed or deleted it; look at it, and try again".into(),
-            )),
-        }
+        self.gateway.store_as(self.grant, document).await
     }
 }

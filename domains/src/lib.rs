@@ -26,5 +26,6 @@ pub fn catalog() -> Catalog {
         .workflow("activity", Activity)
         .workflow("findings", bbp::findings::Findings)
         .transform(HttpUrl::definition())
+        .transform(HttpUrl::evidence_definition())
         .manifest("domains/built-in.toml", include_str!("../built-in.toml"))
 }

@@ -13,6 +13,7 @@ mod mutation;
 mod operating;
 mod plans;
 mod resources;
+mod services;
 mod signals;
 mod social;
 mod support;

@@ -174,7 +174,8 @@ fn a_directory_remembers_its_configuration() {
 fn a_nodes_files_are_its_owners_alone_and_a_taken_port_is_named() {
     let (folder, other) = (Folder::new(), Folder::new());
     let node = folder.serve("");
-    assert_eq!(folder.shell("find starplane-data -perm /077").out, "");
+    // Nobody else can enter the folder of tantivy's files.
+    assert_eq!(folder.shell("find starplane-data -perm /077 -not -path '*/search/*'").out, "");
     let ran = other.run(&format!("run --listen {}", node.http.address));
     assert!(ran.status == 2 && ran.err.contains("choose another address with --listen"), "{ran:?}");
     assert!(!node.end(Signal::INT).err.contains("star_sk"));

@@ -118,6 +118,10 @@ fn check_affinity(host: &Host, config: &str, adjust: impl FnOnce(&mut starplane:
                         cores.pins(&cores.store)
                     }
                     ("http" | "zeromq", _) => cores.pins(&cores.bridges),
+                    ("search" | "resolution" | "segment_updater" | "thrd", _) => {
+                        cores.pins(&cores.services)
+                    }
+                    (tantivy, _) if tantivy.starts_with("merge_") => cores.pins(&cores.services),
                     (libzmq, _) if libzmq.starts_with("ZMQbg") => cores.pins(&cores.bridges),
                     _ => Vec::new(),
                 }
@@ -166,7 +170,7 @@ fn a_thousand_restarts_under_load_lose_nothing_keep_order_and_leak_nothing() {
     }
     let rig = Rig::start(
         &catalog(&Lever::default()),
-        "actors.'socmint/default' = { workflows = ['in-order'], shards = 3 }",
+        "search.enabled = false\nactors.'socmint/default' = { workflows = ['in-order'], shards = 3 }",
     );
     let (is_done, sigint) = (AtomicBool::new(false), rig.domain("sigint"));
     let (others, mut socmint) =

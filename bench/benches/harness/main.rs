@@ -7,6 +7,7 @@ mod main_job;
 mod messages;
 mod node;
 mod scratch;
+mod search;
 mod serving;
 mod signals;
 mod stack;
@@ -78,6 +79,8 @@ enum Benchmark {
     Sensors,
     /// The main job, with a million indicators and without
     Watchlist,
+    /// Indexing ten million documents against bare tantivy, and searching them
+    Search,
     /// The second process of `transports`
     #[value(hide = true)]
     Receiver,
@@ -101,6 +104,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Feeds => feeds::run(&arguments),
         Benchmark::Sensors => threats::sensors(&arguments),
         Benchmark::Watchlist => threats::watchlist(&arguments),
+        Benchmark::Search => search::run(&arguments),
         Benchmark::Receiver => transports::receive_as_child(&arguments),
     }
 }

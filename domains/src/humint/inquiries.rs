@@ -173,6 +173,13 @@ impl Asker<'_> {
                 "case_id": report.0["data"]["canonical_key"], "description": note, "attributes": { "record": id, "revision": current },
             })),
         });
-        self.store(&decision).await.map(|()| decision_row(&decision))
+        self.store(&decision).await?;
+        let (action, details) =
+            (format!("review.{outcome}"), json!({ "id": id, "revision": current }));
+        self.gateway
+            .audit()
+            .record(&self.grant.name, &action, details)
+            .map_err(crate::inquiry::unknown)?;
+        Ok(decision_row(&decision))
     }
 }

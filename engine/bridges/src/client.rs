@@ -10,6 +10,7 @@ use hyper::{Method, Request, header};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use starplane_codec::Chunk;
 use starplane_domains::inquiry::Inquiry;
 use starplane_pipeline::Chore;
@@ -17,6 +18,7 @@ use starplane_pipeline::Reading;
 use starplane_pipeline::domain::{Call, CallError, Calling, NodeStatus, Port, Request as Asked};
 use starplane_runtime::Stopped;
 use starplane_runtime::mailbox::{self, Sender};
+use starplane_services::attachments::Label;
 use std::fs::File;
 use std::io::{self, BufRead, ErrorKind};
 use std::path::Path;
@@ -123,13 +125,21 @@ impl Client {
 
     /// Asks the node's domains something.
     pub fn inquire(&self, inquiry: &Inquiry) -> Result<serde_json::Value, ClientError> {
-        let asking = request(
-            self.folder.clone(),
-            DATA_SOCKET,
-            Method::POST,
-            "/owner/inquire".into(),
-            json_body(inquiry),
-        );
+        self.post("/owner/inquire".into(), json_body(inquiry))
+    }
+
+    /// Asks the node's shared services something. The answer is JSON.
+    pub fn ask(&self, asked: &crate::services::Asked) -> Result<Box<RawValue>, ClientError> {
+        self.post("/owner/ask".into(), json_body(asked))
+    }
+
+    /// Attaches a file, and returns its document.
+    pub fn attach(&self, label: &Label, file: File) -> Result<serde_json::Value, ClientError> {
+        self.post(with_query("/api/v1/attachments", label), crate::http::body_of(file))
+    }
+
+    fn post<T: DeserializeOwned>(&self, path: String, body: Body) -> Result<T, ClientError> {
+        let asking = request(self.folder.clone(), DATA_SOCKET, Method::POST, path, body);
         self.runtime.block_on(async { read_json(asking.await?).await })
     }
 

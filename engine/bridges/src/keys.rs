@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use starplane_pipeline::Grant;
+use starplane_pipeline::{Audit, Grant};
 use starplane_runtime::lock;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -66,6 +66,9 @@ pub enum KeyError {
     /// There is no such key.
     #[error("no key has the name or ID `{0}`; `starplane key list` shows them")]
     Unknown(String),
+    /// The change could not be put in the audit log, and so was not made.
+    #[error(transparent)]
+    Audit(#[from] starplane_store::Error),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -127,9 +130,8 @@ impl Keys {
         self.change(|content| {
             let position =
                 content.keys.iter().position(|it| it.key.name == name || it.key.id == name);
-            position
-                .map(|it| drop(content.keys.remove(it)))
-                .ok_or_else(|| KeyError::Unknown(name.into()))
+            let position = position.ok_or_else(|| KeyError::Unknown(name.into()))?;
+            self.audit("key.revoked", &content.keys.remove(position).key)
         })
     }
 
@@ -157,10 +159,14 @@ impl Keys {
         let [id, secret] = [&random[..8], &random[8..]].map(faster_hex::hex_string);
         let (token, created) =
             (format!("{PREFIX}{id}_{secret}"), format!("{:.0}", jiff::Timestamp::now()));
-        content
-            .keys
-            .push(Entry { key: Key { id, created, ..key }.into(), sha256: digest(&secret) });
+        let key = Arc::new(Key { id, created, ..key });
+        self.audit("key.created", &key)?;
+        content.keys.push(Entry { key, sha256: digest(&secret) });
         Ok(token)
+    }
+
+    fn audit(&self, action: &str, key: &Key) -> Result<(), KeyError> {
+        Ok(Audit::at(&self.folder).record(&Audit::owner(), action, serde_json::json!(key))?)
     }
 
     fn trouble(&self, name: &str) -> impl Fn(io::Error) -> KeyError {

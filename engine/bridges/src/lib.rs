@@ -5,7 +5,7 @@
 //!   directory's owner.
 //! - [`Client`] is the other end of those sockets.
 //! - [`Routes`] runs a plan's routes: those of [`zeromq`], Star Router, RabbitMQ and [`couchdb`], and
-//!   its live sources and [`scans`].
+//!   its live sources, [`scans`] and shared [`services`].
 
 mod client;
 pub mod couchdb;
@@ -16,6 +16,7 @@ mod owner;
 mod rabbitmq;
 mod routes;
 pub mod scans;
+pub mod services;
 mod sources;
 mod star_router;
 mod targets;
@@ -23,4 +24,4 @@ pub mod zeromq;
 
 pub use client::{Client, ClientError, Lines, Upload};
 pub use owner::{Hello, Progress};
-pub use routes::{RouteError, Routes, Station};
+pub use routes::{RouteError, Routes, Station, Threads};

@@ -29,6 +29,12 @@ pub enum Scope {
     /// Using the scopes above on restricted documents too.
     #[serde(rename = "documents:restricted")]
     Restricted,
+    /// Search, the graph and similarity.
+    #[serde(rename = "search:read")]
+    Search,
+    /// Asking the language model about documents.
+    #[serde(rename = "models:ask")]
+    Ask,
     /// Sending documents of the dtype `target`.
     #[serde(rename = "targets:dispatch")]
     Dispatch,
@@ -54,13 +60,15 @@ pub enum Scope {
 
 impl Scope {
     /// Every scope.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::Admin,
         Self::Read,
         Self::Write,
         Self::Bulk,
         Self::Delete,
         Self::Restricted,
+        Self::Search,
+        Self::Ask,
         Self::Dispatch,
         Self::Watch,
         Self::Review,
@@ -121,6 +129,14 @@ impl Grant {
     /// Whether it may be used in a dataset.
     pub fn covers(&self, dataset: &str) -> bool {
         self.covers_all() || self.datasets.iter().any(|own| own == dataset)
+    }
+
+    /// Requires that it may be used in a dataset.
+    pub fn require_dataset(&self, dataset: &str) -> Result<(), CallError> {
+        let lack = || {
+            CallError::Forbidden(format!("{} is not one of this caller's datasets", quote(dataset)))
+        };
+        self.covers(dataset).then_some(()).ok_or_else(lack)
     }
 
     /// Whether it may be used in a domain, or with `None`, outside them.
@@ -211,10 +227,17 @@ impl Grant {
 }
 
 impl Gateway {
-    /// Whether a stored record is within a caller's reach.
+    /// Whether a stored record is within a caller's reach. If it is restricted too, the audit log says
+    /// that the caller has read it.
     pub async fn shows(&self, grant: &Grant, record: &Record) -> Result<bool, Error> {
-        Ok(grant.touches(self.plan(), &record.dataset(), &record.dtype())
-            && (grant.has(Scope::Restricted) || !self.is_restricted(record).await?))
+        if !grant.touches(self.plan(), &record.dataset(), &record.dtype()) {
+            return Ok(false);
+        } else if !self.is_restricted(record).await? {
+            return Ok(true);
+        }
+        let is_granted = grant.has(Scope::Restricted);
+        is_granted.then(|| self.audit().documents_read(&grant.name, [record.id()])).transpose()?;
+        Ok(is_granted)
     }
 
     /// The document with this ID. One that is out of a caller's reach is as good as absent.
@@ -248,6 +271,7 @@ impl Gateway {
             Request::Ingress(_) => Scope::Write,
         })?;
         grant.require_domain(name)?;
+        let asked = name.clone();
         let mut reply = match request {
             Request::State { .. } if !grant.covers_all() => {
                 let problem = "a key's state spans datasets, so this needs a key for all of them";
@@ -263,6 +287,8 @@ impl Gateway {
             Reply::Status(domain) => grant.censor(domain),
             Reply::States(found) => {
                 found.states.retain(|state| !state.restricted || grant.has(Scope::Restricted));
+                let audited = self.audit().states_read(&grant.name, &asked, found);
+                audited.map_err(|error| CallError::OutcomeUnknown(error.to_string()))?;
             }
             _ => {}
         }

@@ -3,7 +3,7 @@
 use crate::domain::Events;
 use crate::shard::{Derivation, Dispatch, Shared};
 use crate::transport::Transport;
-use crate::{Gateway, Plan, tree};
+use crate::{Audit, Gateway, Plan, tree};
 use starplane_runtime::supervision::{Component, HandleError, Stop};
 use starplane_runtime::{Clock, Failure, Runtime, StartError, Stopped, SystemClock};
 use starplane_store::{Disk, HostDisk, Recovered, TornTail};
@@ -67,6 +67,9 @@ impl Engine {
     ) -> Result<Self, EngineError> {
         let (runtime, plan) = (Runtime::start(&plan.cores)?, Arc::new(plan));
         let mut recovered = Recovered::open(disk.clone(), clock, plan.cores.store.len())?;
+        let audit = Audit::at(&plan.data_dir);
+        audit.standing("configuration", plan.origin.clone())?;
+        (!plan.is_batch).then(|| audit.scopes(&plan.programs)).transpose()?;
         let (transports, timers) = (Transport::all(&plan), runtime.timers().clone());
         let (dispatch, inboxes) = Dispatch::resume(&plan, &recovered, &transports, &timers);
         let (picker, lanes) = (dispatch.picker.clone(), dispatch.lanes.clone());

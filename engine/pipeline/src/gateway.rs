@@ -4,7 +4,7 @@ use crate::domain::{Desk, DomainEvent};
 use crate::intake::Intake;
 use crate::shard::{Derivation, Shared};
 use crate::transport::{Errands, Transport};
-use crate::{EngineError, Plan};
+use crate::{Audit, EngineError, Plan};
 use futures_lite::FutureExt;
 use starplane_runtime::supervision::{Component, Notice, Registry};
 use starplane_runtime::{
@@ -64,6 +64,11 @@ impl Gateway {
     /// The shared service `persistence`.
     pub fn store(&self) -> &Store {
         &self.shared.store
+    }
+
+    /// The shared service `audit`.
+    pub fn audit(&self) -> Audit {
+        Audit::at(&self.plan().data_dir)
     }
 
     /// Where the log ended when this run began.

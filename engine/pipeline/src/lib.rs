@@ -14,6 +14,7 @@
 mod access;
 mod admission;
 mod answer;
+mod audit;
 mod catalog;
 mod checker;
 mod chunker;
@@ -23,6 +24,7 @@ pub mod domain;
 mod engine;
 mod funnel;
 mod gateway;
+mod inquiry;
 mod intake;
 mod maintenance;
 mod outbox;
@@ -38,6 +40,7 @@ pub mod workflow;
 
 pub use access::{Grant, Scope};
 pub use answer::{Answer, Counts, Refused, Summary};
+pub use audit::Audit;
 pub use catalog::Catalog;
 pub use checker::Checker;
 pub use chunker::{Chunker, Framing};
@@ -48,6 +51,7 @@ pub use decoding::{
 pub use engine::{Engine, EngineError};
 pub use funnel::{Funnel, Offer};
 pub use gateway::Gateway;
+pub use inquiry::{Declined, Derived};
 pub use maintenance::{Chore, REMOTE_ORIGIN, Tally};
 pub use outbox::Page;
 pub use plan::{ActorPlan, DomainPlan, HttpPlan, Overrides, Plan, Purpose, Route};

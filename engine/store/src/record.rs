@@ -32,6 +32,11 @@ impl Name {
     const HASH_BITS: u32 = 60;
     pub(crate) const TWINS: u64 = 1 << (u64::BITS - Self::HASH_BITS);
 
+    /// It as a number, for an index outside the store.
+    pub fn number(self) -> u64 {
+        self.0
+    }
+
     #[inline]
     pub(crate) fn of_hash(hash: u64) -> Self {
         Self(hash % (1 << Self::HASH_BITS))

@@ -89,7 +89,8 @@ fn no_damage_to_a_packet_ends_a_reactor() {
 #[test]
 fn a_subscriber_that_stops_reading_harms_nobody() {
     let folder = Folder::new();
-    let mut node = folder.serve(&route("xpub", "bind = 'ipc://events'\nhigh_water_mark = 500"));
+    let events = route("xpub", "bind = 'ipc://events'\nhigh_water_mark = 500");
+    let mut node = folder.serve(&format!("search.enabled = false\n{events}"));
     let [stalled, reading] = [1, 0].map(|queue| {
         let subscriber = socket(zmq::SUB);
         subscriber.set_rcvhwm(queue).unwrap();

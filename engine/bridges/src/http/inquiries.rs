@@ -19,13 +19,16 @@ impl From<Declined> for Failure {
             }
             Declined::NotFound(why) => Self::new(StatusCode::NOT_FOUND, "not_found", why),
             Declined::Conflict(why) => Self::new(StatusCode::CONFLICT, "conflict", why),
+            Declined::Unavailable(why) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", why)
+            }
             Declined::Call(error) => error.into(),
         }
     }
 }
 
 impl JsonBody {
-    fn read<T: DeserializeOwned>(&self) -> Answered<T> {
+    pub(super) fn read<T: DeserializeOwned>(&self) -> Answered<T> {
         serde_json::from_slice(&self.0)
             .map_err(|error| Failure::new(StatusCode::BAD_REQUEST, "malformed_json", error))
     }

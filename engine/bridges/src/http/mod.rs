@@ -12,10 +12,12 @@ mod metrics;
 mod owner;
 mod request;
 mod server;
+mod services;
 mod stream;
 mod tail;
 
 pub use server::{Server, ServerError};
+pub(crate) use services::body_of;
 
 use crate::keys::Keys;
 use axum::routing::{get, post};
@@ -36,6 +38,7 @@ struct Api {
     jobs: bulk::Jobs,
     updates: documents::Updates,
     large_records: stream::LargeRecords,
+    questions: services::Turns,
     traffic: metrics::Traffic,
 }
 
@@ -63,6 +66,7 @@ fn router(api: &Arc<Api>, door: Door) -> Router {
             .route("/owner/ingest", post(owner::ingest))
             .route("/owner/import", post(owner::import))
             .route("/owner/inquire", post(owner::inquire))
+            .route("/owner/ask", post(services::ask))
             .route("/owner/chore", post(owner::chore));
     }
     routes
@@ -116,6 +120,14 @@ fn data_routes() -> Router<Arc<Api>> {
         .route("/api/v1/cases/{case}/timeline", get(inquiries::timeline))
         .route("/api/v1/reviews", get(inquiries::review_queue))
         .route("/api/v1/reviews/{id}", post(inquiries::decide))
+        .route("/search", get(services::search))
+        .route("/api/v1/documents/search", get(services::search))
+        .route("/api/v1/graph/neighbours", get(services::neighbours))
+        .route("/api/v1/graph/path", get(services::path))
+        .route("/api/v1/similar", get(services::similar))
+        .route("/api/v1/analyses", post(services::analyse))
+        .route("/api/v1/attachments", post(services::attach))
+        .route("/api/v1/attachments/{id}", get(services::attachment))
         .route("/api/v1/tail", get(tail::documents))
         .route("/api/v1/events", get(tail::events))
 }

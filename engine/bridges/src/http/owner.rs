@@ -34,7 +34,7 @@ pub(super) async fn hello(Caller { api, .. }: Caller) -> Response {
     .into_response()
 }
 
-async fn parse<T: DeserializeOwned>(body: Body) -> Answered<T> {
+pub(super) async fn parse<T: DeserializeOwned>(body: Body) -> Answered<T> {
     let bytes = axum::body::to_bytes(body, CALL_BYTES_MAX).await.map_err(Failure::bad_query)?;
     serde_json::from_slice(&bytes).map_err(Failure::bad_query)
 }

@@ -23,7 +23,8 @@ const CORRELATION: &str = "x-correlation-id";
 const BODY_BYTES_MAX: usize = 1 << 20;
 const LINGER: Duration = Duration::from_secs(3);
 /// Routes that take as long as their work does.
-const UNHURRIED: [&str; 5] = ["/ingest", "/call", "/start", "/stop", "/restart"];
+const UNHURRIED: [&str; 8] =
+    ["/ingest", "/call", "/ask", "/attachments", "/analyses", "/start", "/stop", "/restart"];
 
 /// The ID that ties a request to its answer.
 #[derive(Clone)]

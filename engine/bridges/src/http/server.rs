@@ -70,7 +70,7 @@ impl Server {
         let (public, keys) = (plan.http.listen.map(bind).transpose()?, Keys::at(&plan.data_dir));
         let made_admin_key = public.is_some() && keys.bootstrap()?;
         let listen = public.as_ref().map(TcpListener::local_addr).transpose()?;
-        let (stopping, jobs, updates, large_records, traffic) = Default::default();
+        let (stopping, jobs, updates, large_records, questions, traffic) = Default::default();
         let api = Arc::new(Api {
             gateway: gateway.clone(),
             keys,
@@ -79,6 +79,7 @@ impl Server {
             jobs,
             updates,
             large_records,
+            questions,
             traffic,
         });
         let folder = File::open(&plan.data_dir)

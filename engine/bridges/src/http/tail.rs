@@ -67,6 +67,7 @@ impl Tail {
         let (Caller { api, key, .. }, mut lines) = (&self.caller, Vec::new());
         let page = api.gateway.page(position, key, |logged| self.shows(logged)).await?;
         self.caller.check()?;
+        api.gateway.audit().page_read(&key.name, &page)?;
         for (logged, _) in page.records() {
             lines.extend_from_slice(logged.body);
             lines.push(b'\n');

@@ -24,6 +24,7 @@ use starplane_runtime::{Runtime, mailbox};
 use std::sync::Arc;
 use std::time::Duration;
 use thread::Supervised;
+pub use thread::Threads;
 
 /// How many events may wait between the two halves of a proxy.
 const RELAYED_MAX: usize = 256;
@@ -50,6 +51,8 @@ pub struct RouteError {
 /// A process's running routes. They end with the runtime that supervises them.
 pub struct Routes {
     registry: Registry,
+    /// Each of their threads holds this too.
+    threads: Arc<()>,
     routes: Vec<(Arc<Transport>, Arc<Component>)>,
 }
 
@@ -67,7 +70,7 @@ impl Routes {
         };
         let control = runtime.control_dispatcher("transports");
         let relays: Vec<_> = transports.iter().map(|_| mailbox::bounded(RELAYED_MAX)).collect();
-        let mut routes = Vec::new();
+        let (mut routes, threads) = (Vec::new(), Arc::new(()));
         for (transport, (_, relayed)) in transports.iter().zip(&relays) {
             let (plan, mut children) = (&transport.plan, Vec::new());
             if let Some(child) = &plan.child {
@@ -81,6 +84,7 @@ impl Routes {
                 transport: transport.clone(),
                 station: station.clone(),
                 cpus: cpus.into(),
+                threads: Arc::downgrade(&threads),
                 relays: Relays {
                     from: relayed.clone(),
                     to: publisher.map(|it| (transports[it].clone(), relays[it].0.clone())),
@@ -106,7 +110,7 @@ impl Routes {
             (Spec::new("/user/transports", Kind::Supervisor), routes.iter().map(|it| it.1.clone()));
         let policy = Policy { stop_timeout: 3 * STOP_TIMEOUT, ..Policy::default() };
         tree.supervisor(spec, policy, &control, children.collect());
-        let routes = Self { registry: tree.start(), routes };
+        let routes = Self { registry: tree.start(), threads, routes };
         routes.await_start(runtime).map(|()| routes)
     }
 
@@ -127,6 +131,11 @@ impl Routes {
             self.stop(runtime);
             Err(error)
         })
+    }
+
+    /// What waits for their threads, if it is dropped after them and their runtime.
+    pub fn threads(&self) -> Threads {
+        Threads(self.threads.clone())
     }
 
     /// Waits until a route has spent its budget, and says what is wrong with it.

@@ -2,7 +2,7 @@
 //! its place in the log.
 
 use futures_lite::FutureExt;
-use starplane_pipeline::transport::{Count, Transport, TransportPlan};
+use starplane_pipeline::transport::{Count, Pattern, Transport, TransportPlan};
 use starplane_pipeline::{Gateway, Page};
 use starplane_runtime::Watermark;
 use starplane_runtime::supervision::{Life, Trouble};
@@ -93,6 +93,9 @@ impl Post {
         let page =
             gateway.page(position, &plan.grant, |it| wanted(it) && plan.sends(&it.dtype())).await?;
         self.count(Count::Withheld, page.withheld);
+        if plan.pattern != Pattern::Scanner {
+            gateway.audit().page_read(&format!("transports/{}", plan.name), &page)?;
+        }
         Ok(Some(page))
     }
 }

@@ -1,15 +1,15 @@
 //! A reactor as a supervised component. Its life is its thread's.
 
 use super::Station;
-use super::post::Post;
+use super::post::{LAST_ANSWERS, Post};
 use crate::zeromq::patterns::{self, Relays};
-use crate::{couchdb, rabbitmq, scans, sources};
+use crate::{couchdb, rabbitmq, scans, services, sources};
 use futures_lite::FutureExt;
 use starplane_pipeline::transport::{Pattern, Transport};
 use starplane_runtime::supervision::{Actor, Fault, Life, Reason, panic_text};
 use starplane_runtime::{Watermark, confine, oneshot};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 /// A cursor that has moved is saved this soon, so that a crash repeats little.
@@ -21,6 +21,20 @@ pub(super) struct Supervised {
     pub station: Station,
     pub cpus: Vec<usize>,
     pub relays: Relays,
+    pub threads: Weak<()>,
+}
+
+/// Some routes' threads. Dropping it waits a while for them to end, and so to let go of the engine.
+#[derive(Default)]
+pub struct Threads(pub(super) Arc<()>);
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        let deadline = Instant::now() + LAST_ANSWERS;
+        while Arc::strong_count(&self.0) > 1 && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
 }
 
 /// Tells a thread to stop, even if its life is abandoned.
@@ -50,7 +64,10 @@ impl Actor for Supervised {
         let plan = &self.transport.plan;
         let name = if plan.pattern.is_zeromq() { "zeromq" } else { &plan.name };
         let thread = std::thread::Builder::new().name(name.into()).stack_size(8 << 20);
-        thread.spawn(move || ended.send(run())).map_err(|error| failure(&error))?;
+        let counted = self.threads.upgrade();
+        thread
+            .spawn(move || (ended.send(run()), drop(counted)))
+            .map_err(|error| failure(&error))?;
         let stopping = async {
             life.stop_requested().await;
             stopper.0.raise(1);
@@ -76,6 +93,7 @@ impl Supervised {
             }
             (Station::Node(gateway), Pattern::Source) => sources::serve(&post, gateway),
             (Station::Node(gateway), Pattern::Scanner) => scans::serve(&post, gateway),
+            (Station::Node(gateway), Pattern::Service) => services::serve(&post, gateway),
             (station, _) => {
                 patterns::serve(post, station, &self.relays).map_err(|it| it.to_string())
             }

@@ -204,6 +204,10 @@ impl<'a> Desk<'a> {
             problem: None,
         };
         self.ledger.write(&record).map_err(transient)?;
+        let details = serde_json::json!({
+            "tool": plan.name, "program": record.program, "run_id": record.run_id, "arguments": terms.arguments,
+        });
+        self.gateway.audit().record("transports/scans", "tool.run", details).map_err(transient)?;
         let (cores, warden) = (&self.gateway.plan().cores, self.plan.warden.as_ref());
         let warden = warden.ok_or_else(|| {
             Fault::Permanent("this program has not set `ScanPlan::warden`".into())

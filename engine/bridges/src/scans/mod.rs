@@ -22,6 +22,7 @@ mod warden;
 
 pub(crate) use desk::{Desk, Job};
 pub use ledger::{RunRecord, runs};
+pub(crate) use process::Process;
 pub(crate) use settlement::{Outlet, Settlement};
 pub use warden::warden;
 

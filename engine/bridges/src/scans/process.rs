@@ -14,7 +14,7 @@ const LINE_BYTES_MAX: u64 = 16 << 20;
 /// This much of the end of its standard error is kept.
 const COMPLAINT_BYTES: usize = 400;
 
-pub(super) struct Process {
+pub(crate) struct Process {
     /// It ends the tool when this is dropped, or loses its `stdin`.
     warden: Option<Child>,
     output: BufReader<Receiver>,

@@ -52,7 +52,8 @@ async fn serve_pattern(duty: &Rc<Duty>, station: &Station, relays: &Relays) -> S
         | Pattern::Publisher
         | Pattern::Mirror
         | Pattern::Source
-        | Pattern::Scanner => {
+        | Pattern::Scanner
+        | Pattern::Service => {
             unreachable!("it is not ZeroMQ's")
         }
     }

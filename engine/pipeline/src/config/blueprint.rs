@@ -53,6 +53,7 @@ impl Config {
             transforms,
             folder,
             blueprint,
+            origin: serde_json::Value::Null,
             bbpd: None,
         })
     }

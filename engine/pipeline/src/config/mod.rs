@@ -34,6 +34,8 @@ pub struct Config {
     /// What relative paths start from.
     pub(crate) folder: PathBuf,
     pub(crate) blueprint: Blueprint,
+    /// Its files and their hashes, for the audit log. With no settings, it is null.
+    pub(crate) origin: serde_json::Value,
     /// If the file is star-bbpd's, all of it but its programs.
     pub(crate) bbpd: Option<bbpd::File>,
 }
@@ -85,7 +87,25 @@ impl Config {
         let stars = paths.iter().zip(&texts).filter(|(path, _)| has_extension(path, "star"));
         let stars = stars.map(|(_, text)| text.clone()).collect();
         let blueprint = Blueprint::of(sources.deserialize(own)?, stars);
-        Ok(Self { catalog: catalog.clone(), sources, node, transforms, folder, blueprint, bbpd })
+        let files = [(path, text)]
+            .into_iter()
+            .chain(paths.iter().map(|it| &**it).zip(texts.iter().map(|it| &**it)));
+        let file = |(path, text): (&Path, &str)| {
+            let path = std::path::absolute(path).unwrap_or(path.into());
+            serde_json::json!({ "path": path.to_string_lossy(), "sha256": crate::audit::sha256(text) })
+        };
+        let origin =
+            if text.is_empty() { serde_json::Value::Null } else { files.map(file).collect() };
+        Ok(Self {
+            catalog: catalog.clone(),
+            sources,
+            node,
+            transforms,
+            folder,
+            blueprint,
+            origin,
+            bbpd,
+        })
     }
 
     /// Whether its file is one of star-bbpd's.

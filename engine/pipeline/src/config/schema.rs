@@ -43,6 +43,48 @@ pub struct Node {
     pub sources: Vec<Spanned<Source>>,
     pub programs: BTreeMap<Name, Program>,
     pub tools: BTreeMap<Name, Tool>,
+    pub search: Search,
+    pub resolution: Resolution,
+    pub ocr: Option<Ocr>,
+    pub embeddings: Option<Spanned<Model>>,
+    pub language_model: Option<Spanned<Model>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Search {
+    pub enabled: Option<bool>,
+    pub memory_bytes_max: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resolution {
+    pub enabled: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ocr {
+    pub bin: File,
+    pub languages: Names,
+    pub timeout_ms: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Model {
+    pub url: Option<Name>,
+    pub model: Option<Name>,
+    pub api_key: Option<String>,
+    pub datasets: Names,
+    pub restricted: bool,
+    pub dtypes: Names,
+    pub batch_size: Number,
+    pub input_bytes_max: Number,
+    pub reply_tokens_max: Number,
+    pub tokens_per_day: Number,
+    pub timeout_ms: Number,
 }
 
 #[derive(Default, Deserialize)]

@@ -121,7 +121,9 @@ fn draw_transport(f: &mut Formatter, route: &TransportPlan) -> fmt::Result {
         _ if route.is_for_domain => {
             writeln!(f, "  \"{}/default\" -> \"{node}\" [dir=both];", route.name)
         }
-        (_, pattern) if pattern.is_outward() => writeln!(f, "  store -> \"{node}\";"),
+        (_, pattern) if pattern.is_outward() || pattern == Pattern::Service => {
+            writeln!(f, "  store -> \"{node}\";")
+        }
         _ => writeln!(f, "  \"{node}\" -> store;"),
     }
 }
@@ -140,6 +142,8 @@ fn write_transport(f: &mut Formatter, route: &TransportPlan) -> fmt::Result {
         );
     } else if *pattern == Pattern::Scanner {
         return writeln!(f, "  {name}: runs tools on the targets from {}", route.addresses[0]);
+    } else if *pattern == Pattern::Service {
+        return writeln!(f, "  {name}: follows the log, for {}", route.addresses[0]);
     } else if !pattern.is_zeromq() {
         return writeln!(f, "  {name}: {pattern}; connects to {}", route.addresses[0]);
     }

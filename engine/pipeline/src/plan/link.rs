@@ -57,6 +57,8 @@ impl Plan {
             couchdb: None,
             programs: Vec::new(),
             scans: None,
+            services: Default::default(),
+            origin: config.origin.clone(),
             notes: Vec::new(),
             routing_digest: 0,
             tables: Vec::new(),
@@ -70,6 +72,7 @@ impl Plan {
         config.link_scans(&mut plan, overrides)?;
         config.link_transports(&mut plan, overrides)?;
         config.link_sources(&mut plan, overrides)?;
+        config.link_services(&mut plan, overrides)?;
         for actor in &plan.actors {
             let unheard =
                 actor.sends_to.iter().filter(|to| plan.actors.iter().all(|it| it.id != **to));

@@ -10,6 +10,7 @@ mod link;
 mod routes;
 pub(crate) mod scans;
 mod security;
+pub(crate) mod services;
 pub(crate) mod sources;
 pub(crate) mod stack;
 mod stack_links;
@@ -185,15 +186,19 @@ pub struct Plan {
     pub programs: Vec<scans::ProgramPlan>,
     /// The tools that it runs within their scopes.
     pub scans: Option<scans::ScanPlan>,
+    /// The settings of the shared services that follow the log.
+    pub services: services::ServicesPlan,
     /// What is allowed, but may not be meant.
     pub notes: Vec<String>,
     /// Stands for the subdomains, routes, keys and transforms.
     pub routing_digest: u64,
     pub(crate) aggregate: Aggregate,
     pub(crate) blueprint: Blueprint,
+    /// As in [`Config`](crate::Config).
+    pub(crate) origin: serde_json::Value,
     pub(crate) validation_shares: usize,
     /// As in [`Overrides`].
-    pub(crate) is_batch: bool,
+    pub is_batch: bool,
     contract: Arc<Contract>,
     catalog: Catalog,
     /// The routes of each dtype: first for any dataset, and then for each that has a manifest.

@@ -213,7 +213,8 @@ impl Config {
             | Pattern::Publisher
             | Pattern::Mirror
             | Pattern::Source
-            | Pattern::Scanner => (&[], &[]),
+            | Pattern::Scanner
+            | Pattern::Service => (&[], &[]),
             Pattern::Router => (
                 if is_known { &[Admin] } else { &[] },
                 &[Admin, Read, Write, Dispatch, Restricted, Status, Control, Host],

@@ -1,6 +1,7 @@
 //! A route to other processes, as it is planned.
 
 use super::curve::{CurveKey, KeyPair};
+use super::services::Service;
 use super::sources::Feed;
 use crate::{Decoding, Grant, Scope};
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,9 @@ pub enum Pattern {
     /// Runs the bug-bounty tools.
     #[serde(skip_deserializing)]
     Scanner,
+    /// Is a shared service that follows the log.
+    #[serde(skip_deserializing)]
+    Service,
 }
 
 impl Pattern {
@@ -54,7 +58,12 @@ impl Pattern {
     pub fn is_zeromq(self) -> bool {
         !matches!(
             self,
-            Self::Consumer | Self::Publisher | Self::Mirror | Self::Source | Self::Scanner
+            Self::Consumer
+                | Self::Publisher
+                | Self::Mirror
+                | Self::Source
+                | Self::Scanner
+                | Self::Service
         )
     }
 
@@ -155,6 +164,8 @@ pub struct TransportPlan {
     pub decoding: Option<Decoding>,
     /// For a source, where its records come from.
     pub feed: Option<Feed>,
+    /// For a shared service, which.
+    pub shared: Option<Service>,
     /// Whether it resolves the domains in the log.
     pub resolves: bool,
     /// For the proxy, the name of the `xpub` route that it passes events to.
@@ -196,6 +207,7 @@ impl TransportPlan {
             topics: vec![String::new()],
             decoding: None,
             feed: None,
+            shared: None,
             resolves: false,
             forward_to: None,
             service: "starplane".into(),
@@ -219,6 +231,7 @@ impl TransportPlan {
                 Some(&self.name)
             }
             Pattern::Mirror => Some(&self.addresses[0]),
+            Pattern::Service if !self.shared?.is_index() => Some(&self.addresses[0]),
             Pattern::Scanner if self.resolves => Some(&self.name),
             _ => None,
         }
@@ -239,7 +252,8 @@ impl TransportPlan {
             | Pattern::Publisher
             | Pattern::Mirror
             | Pattern::Source
-            | Pattern::Scanner => false,
+            | Pattern::Scanner
+            | Pattern::Service => false,
         }
     }
 }

@@ -67,7 +67,7 @@ impl Gateway {
             .await?
             .transpose()
             .map_err(EngineError::Impossible)?;
-        *lock(&self.errands.programs) = programs;
-        Ok(())
+        *lock(&self.errands.programs) = programs.clone();
+        Ok(self.audit().scopes(&programs)?)
     }
 }

@@ -8,6 +8,7 @@ mod meter;
 
 pub use crate::plan::curve::{CurveKey, KeyPair};
 pub use crate::plan::scans::{Inlet, ProgramPlan, Queued, ResolverPlan, ScanPlan, ToolPlan};
+pub use crate::plan::services::{ModelPlan, OcrPlan, Service, ServicesPlan};
 pub use crate::plan::sources::{Feed, MastodonFeed};
 pub use crate::plan::stack::{
     CouchPlan, Exchanges, Queues, RabbitPlan, Role, RoutingKeys, Template, Tls,
@@ -23,7 +24,9 @@ use crate::Plan;
 use serde::{Deserialize, Serialize};
 use starplane_runtime::supervision::{Component, Snapshot};
 use starplane_runtime::{Watermark, lock};
+use std::any::Any;
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 /// One of a plan's routes, as it runs. It outlasts each life of its reactor.
@@ -40,6 +43,19 @@ pub struct Transport {
     pub component: OnceLock<Arc<Component>>,
     /// Its sockets' addresses, with any port that the system has picked.
     pub addresses: Mutex<Vec<String>>,
+    /// For a shared service, how it stands, once it has started. This stays when it stops.
+    pub standing: Mutex<Option<Standing>>,
+    /// Whether a shared service is to go through the whole log again when it next starts.
+    pub rewinds: AtomicBool,
+}
+
+/// One life of a shared service.
+#[derive(Clone)]
+pub struct Standing {
+    /// It has done all of the log below this.
+    pub position: Watermark,
+    /// What answers questions, for one that does.
+    pub handle: Arc<dyn Any + Send + Sync>,
 }
 
 /// A route at one moment. Counts are since its process started.
@@ -66,13 +82,19 @@ impl Transport {
     /// A route that has not started.
     pub fn new(plan: TransportPlan) -> Arc<Self> {
         let (link, addresses) = (Link::new(&plan), plan.addresses.clone().into());
-        let (meter, cursor, component) = Default::default();
-        Arc::new(Self { plan, meter, link, cursor, component, addresses })
+        let (meter, cursor, component, standing, rewinds) = Default::default();
+        Arc::new(Self { plan, meter, link, cursor, component, addresses, standing, rewinds })
     }
 
     /// One for each of a plan's routes.
     pub fn all(plan: &Plan) -> Vec<Arc<Self>> {
         plan.transports.iter().cloned().map(Self::new).collect()
+    }
+
+    /// If it follows the log, how far it has come.
+    pub fn position(&self) -> Option<Watermark> {
+        let own = lock(&self.standing).as_ref().map(|it| it.position.clone());
+        own.or_else(|| self.plan.cursor_name().map(|_| self.cursor.clone()))
     }
 
     /// What it is like now, once it has been started. The log ends at `committed`.
@@ -82,10 +104,7 @@ impl Transport {
             name: self.plan.name.clone(),
             pattern: self.plan.pattern.to_string(),
             addresses: lock(&self.addresses).clone(),
-            behind_bytes: self
-                .plan
-                .cursor_name()
-                .map(|_| committed.saturating_sub(self.cursor.get())),
+            behind_bytes: self.position().map(|it| committed.saturating_sub(it.get())),
             loss_tolerant: self.plan.pattern.is_lossy(),
             counts: Count::ALL.iter().map(|&it| (it.name().into(), self.meter.get(it))).collect(),
         })

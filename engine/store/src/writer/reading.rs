@@ -5,6 +5,7 @@ use crate::index::Entry;
 use crate::state::{self, SavedSlot, StateKey};
 use crate::{Address, Error, Frame, Kind, Name, Record};
 use starplane_runtime::{Stopped, Watermark, oneshot};
+use std::collections::HashSet;
 use std::ops::Range;
 
 /// How much of the log [`Store::frames`] reads at once, unless one frame is larger.
@@ -31,6 +32,11 @@ impl Store {
 
     /// The current record for an ID, which may be a tombstone.
     pub async fn get(&self, id: &str) -> Result<Option<Record>, Error> {
+        Ok(self.locate(id).await?.map(|it| it.1))
+    }
+
+    /// Like [`Store::get`], with the record's address.
+    pub async fn locate(&self, id: &str) -> Result<Option<(Address, Record)>, Error> {
         let name = self.shared.identity.name(id.as_bytes());
         let found = self.find(name.slot().shard(self.shards.len()), vec![name]).await?.await;
         let with_id =
@@ -38,30 +44,48 @@ impl Store {
         for address in with_id.filter_map(|found| found.1) {
             let record = self.read_ahead().get(address, std::iter::empty).await?;
             if record.id() == id {
-                return Ok(Some(record));
+                return Ok(Some((address, record)));
             }
         }
         Ok(None)
     }
 
+    /// The records at some addresses, in order, but for those that have been replaced or deleted.
+    pub async fn still_current(
+        &self,
+        addresses: &[Address],
+    ) -> Result<Vec<(Address, Record)>, Error> {
+        let (mut reader, mut records) = (self.read_ahead(), Vec::new());
+        for (at, &address) in addresses.iter().enumerate() {
+            records.push((address, reader.get(address, || addresses[at..].iter().copied()).await?));
+        }
+        let found = self.find_all(records.iter().map(|it| it.1.name).collect()).await?;
+        let current: HashSet<_> = found.into_iter().filter_map(|it| it.1).collect();
+        records.retain(|it| current.contains(&it.0));
+        Ok(records)
+    }
+
     /// Those of `names` whose documents are durably deleted now, in order.
     pub async fn deleted(&self, names: Vec<Name>) -> Result<Vec<Name>, Stopped> {
+        let is_deleted =
+            |entry: &Entry| entry.kind() == Kind::Tombstone && entry.place().address().is_some();
+        let entries = self.find_all(names).await?.into_iter().map(|it| it.0);
+        let mut deleted: Vec<_> = entries.filter(is_deleted).map(|it| it.name).collect();
+        deleted.sort_unstable();
+        Ok(deleted)
+    }
+
+    async fn find_all(&self, names: Vec<Name>) -> Result<Found, Stopped> {
         let mut shares = vec![Vec::new(); self.shards.len()];
         names.into_iter().for_each(|name| shares[name.slot().shard(self.shards.len())].push(name));
-        let (mut answers, mut deleted) = (Vec::new(), Vec::new());
+        let (mut answers, mut found) = (Vec::new(), Vec::new());
         for (shard, names) in shares.into_iter().enumerate().filter(|share| !share.1.is_empty()) {
             answers.push(self.find(shard, names).await?);
         }
         for answer in answers {
-            let is_deleted = |entry: &Entry| {
-                entry.kind() == Kind::Tombstone && entry.place().address().is_some()
-            };
-            deleted.extend(
-                answer.await?.into_iter().map(|it| it.0).filter(is_deleted).map(|it| it.name),
-            );
+            found.extend(answer.await?);
         }
-        deleted.sort_unstable();
-        Ok(deleted)
+        Ok(found)
     }
 
     async fn find(

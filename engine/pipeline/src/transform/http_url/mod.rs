@@ -66,6 +66,16 @@ impl HttpUrl {
         }
     }
 
+    /// The definition for the text of evidence, which is where OCR puts what it reads.
+    pub fn evidence_definition() -> Definition {
+        let selectors = [("evidence-record".into(), vec!["data.normalized_content".into()])];
+        Definition {
+            name: "evidence-urls".into(),
+            selectors: selectors.into(),
+            ..Self::definition()
+        }
+    }
+
     /// The normal form of a text that is one link and nothing else.
     pub fn normalize(text: &str) -> Option<String> {
         let candidate = scan::candidates(text).next().filter(|it| it.span == (0..text.len()))?;
