@@ -10,8 +10,9 @@ use std::path::PathBuf;
 pub enum Command {
     /// Find documents by their words
     Search {
-        /// Words, "a phrase", field:word, AND, OR and -word. `*` finds all
-        query: String,
+        /// Words, "a phrase", field:word, AND, OR and -word. `*` finds all. Put `--` before a `-word`
+        #[arg(required = true)]
+        query: Vec<String>,
         #[command(flatten)]
         filter: crate::arguments::Filter,
         /// Only those updated at or after this day or time

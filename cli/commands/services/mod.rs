@@ -54,7 +54,7 @@ pub fn run(command: &Command, catalog: &Catalog) -> anyhow::Result<Status> {
     match command {
         Command::Search { query, filter, since, until, sort, limit, bookmark, waiting } => {
             let quest = Quest {
-                q: query.clone(),
+                q: query.join(" "),
                 dataset: filter.datasets.clone(),
                 dtype: filter.dtypes.clone(),
                 since: since.clone(),
@@ -91,6 +91,7 @@ pub fn run(command: &Command, catalog: &Catalog) -> anyhow::Result<Status> {
                 note: note.clone(),
                 restricted: *restricted,
             };
+            to.as_ref().map(|_| site.snapshot()).transpose()?;
             Counter::open(site, &[Service::Ocr], |counter| {
                 let attached = attach(counter, paths, &label, json)?;
                 let lags: Vec<_> = counter.ask(

@@ -174,9 +174,12 @@ impl Label {
             "sources": [], "evidence": [], "provenance": { "tool": TOOL, "created_by": grant.name }, "data": {},
         }));
         handling.into_iter().for_each(|it| document["handling"] = it);
+        let mut notes: Vec<_> = document["data"]["description"].as_str().into_iter().collect();
+        notes.extend(self.note.as_deref().filter(|new| notes.iter().all(|it| !it.contains(new))));
+        let note = Some(notes.join("\n")).filter(|it| !it.is_empty());
         let own = json!({
             "content_hash": blob.sha256, "hash_algorithm": "sha256", "size_bytes": blob.size, "media_type": blob.media_type,
-            "storage_id": blob.seal(gateway, &id), "name": self.name, "description": self.note,
+            "storage_id": blob.seal(gateway, &id), "name": self.name, "description": note,
         });
         for (name, value) in own.as_object().into_iter().flatten().filter(|it| !it.1.is_null()) {
             document["data"][name] = value.clone();

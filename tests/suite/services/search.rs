@@ -45,7 +45,7 @@ fn words_phrases_fields_times_and_datasets_are_searched() {
             3,
             changed(
                 message("c", "港口的渡轮 from ops@example.test"),
-                json!({ "dataset": "other" }),
+                json!({ "dataset": "other", "title": "İstanbul Αθήνας ёлка مُحَمَّد O'Brien", "sources": [{ "metadata": { "port": 443 } }] }),
             ),
         ),
     ]));
@@ -57,6 +57,11 @@ fn words_phrases_fields_times_and_datasets_are_searched() {
         ("QUAY north", "", "b a"),
         ("\"north quay\"", "", "a"),
         ("ferry -cafe", "", "a"),
+        ("ferry AND NOT cafe", "", "a"),
+        ("left OR -ferry", "", "c a"),
+        ("-ferry", "", "c"),
+        ("istanbul ΑΘΗΝΑΣ елка محمد O'Brien 443", "", "c"),
+        ("date_updated:{2026-03-01 TO 2026-03-02]", "", "b"),
         ("title:harbour", "", "b"),
         ("content:harbour", "", ""),
         ("data.content:left dtype:message", "", "a"),
@@ -74,6 +79,7 @@ fn words_phrases_fields_times_and_datasets_are_searched() {
     for (query, options, problem) in [
         ("\"north", "", "close each quote"),
         ("titel:x", "", "did you mean `title`?"),
+        ("dtype:mesage", "", "is not a dtype"),
         ("fer*", "", "wildcard"),
         (" ", "", "from 1 to 4096 bytes"),
         ("((((((((((a))))))))))", "", "8 levels"),

@@ -257,7 +257,7 @@ impl<'a> Services<'a> {
                 let stored = gateway.store().get(&embedding_id(id)).await.map_err(failure)?;
                 let lack = || {
                     Declined::NotFound(format!(
-                        "{} has no embedding; see `embeddings.dtypes` and `embeddings.datasets`",
+                        "{} has no embedding; see `dtypes`, `datasets` and `restricted` in `[embeddings]`",
                         quote(id)
                     ))
                 };

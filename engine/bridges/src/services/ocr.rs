@@ -51,7 +51,7 @@ pub(super) async fn examine(plan: &Plan, ocr: &OcrPlan) -> Result<String, String
     let installed = tesseract(plan, ocr, &["--list-langs".into()]).await?;
     match ocr.languages.iter().find(|it| installed.lines().all(|line| line != *it)) {
         Some(missing) => Err(format!(
-            "Tesseract lacks the language `{missing}`; install it, as with Debian's tesseract-ocr-{missing}"
+            "Tesseract lacks the language `{missing}`; use a code such as `deu`, and install its package, such as tesseract-ocr-deu"
         )),
         None => Ok(format!("Tesseract reads {}", ocr.languages.join(", "))),
     }

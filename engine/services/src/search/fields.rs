@@ -71,6 +71,7 @@ fn each_text(value: &Value, take: &mut impl FnMut(&str)) {
                 [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, b'T', ..]
             ) && text.len() <= 35 => {}
         Value::String(text) => take(text),
+        Value::Number(number) => take(&number.to_string()),
         Value::Array(items) => items.iter().for_each(|it| each_text(it, take)),
         Value::Object(members) => members.values().for_each(|it| each_text(it, take)),
         _ => {}

@@ -15,7 +15,6 @@ use crate::{failure, read};
 use ranking::{Rank, Ranking};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use starplane_codec::quote;
 use starplane_pipeline::{Declined, Gateway, Grant, Scope};
 use starplane_runtime::Watermark;
 use starplane_store::Address;
@@ -130,14 +129,7 @@ impl Search {
 
     fn clauses(&self, gateway: &Gateway, quest: &Quest) -> Result<Vec<Clause>, String> {
         let Self { fields, index, .. } = self;
-        if let Some(unknown) =
-            quest.dtype.iter().find(|it| gateway.plan().contract().dtype(it).is_none())
-        {
-            return Err(format!(
-                "{} is not a dtype; `starplane schema` lists them",
-                quote(unknown)
-            ));
-        }
+        quest.dtype.iter().try_for_each(|it| query::known_dtype(gateway.plan().contract(), it))?;
         let mut clauses = vec![(Occur::Must, query::parse(&quest.q, index, fields)?)];
         let filters = [(fields.dataset, &quest.dataset), (fields.dtype, &quest.dtype)];
         clauses
@@ -186,8 +178,10 @@ impl Search {
                 .map_err(failure)?;
             rows.push(Row { id: record.id().into(), order, fields: Default::default(), doc });
         }
-        let bookmark =
-            ranks.last().filter(|_| has_more).map(|last| format!("{:x}.{:x}", last.0, last.1));
+        let bookmark = ranks
+            .last()
+            .filter(|_| has_more)
+            .map(|last| format!("{}{:x}.{:x}", quest.sort as u8, last.0, last.1));
         Ok(Hits { total_rows, bookmark, rows })
     }
 }
@@ -197,14 +191,16 @@ fn ranking_of(quest: &Quest) -> Result<Ranking, String> {
         .filter(|it| (1..=LIMIT_MAX).contains(it))
         .ok_or("`limit` must be from 1 to 100")?;
     let rank = |text: &str| {
-        let [place, address] =
-            <[_; 2]>::from(text.split_once('.')?).map(|it| u64::from_str_radix(it, 16).ok());
+        let [place, address] = <[_; 2]>::from(
+            text.strip_prefix(char::from(b'0' + quest.sort as u8))?.split_once('.')?,
+        )
+        .map(|it| u64::from_str_radix(it, 16).ok());
         Some((place? as i64, address?))
     };
     let after = quest
         .bookmark
         .as_deref()
-        .map(|it| rank(it).ok_or("`bookmark` is not one that a search gave"))
+        .map(|it| rank(it).ok_or("`bookmark` is not one that a search gave with this `sort`"))
         .transpose()?;
     Ok(Ranking { order: quest.sort, limit, after })
 }

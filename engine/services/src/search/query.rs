@@ -2,13 +2,13 @@
 //! and is never done some other way.
 
 use super::fields::{ENVELOPE, Fields};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use starplane_codec::{Contract, quote};
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 use tantivy::Index;
-use tantivy::query::{Query, QueryParser};
+use tantivy::query::{Occur, Query, QueryParser};
 use tantivy::query_grammar::{Delimiter, UserInputAst, UserInputBound, UserInputLeaf, parse_query};
 
 const BYTES_MAX: usize = 4096;
@@ -58,11 +58,14 @@ fn path(written: &str) -> Result<String, String> {
     match path.split('.').next().unwrap_or_default() {
         "dataset" | "dtype" if path == written => Ok(written.into()),
         DATE => Err(format!("`{DATE}` takes a range; write {DATE}:[2026-03-01 TO 2026-04-01]")),
+        "_id" => Err("IDs are not searched; use `starplane get`, or GET /document/ID".into()),
         first if NAMES.contains(first) || path != written && first == "version" => {
             Ok(format!("data.{path}"))
         }
         first => {
-            let near = NAMES.iter().find(|it| strsim::damerau_levenshtein(it, first) == 1);
+            let near = NAMES
+                .iter()
+                .find(|it| first.len() > 4 && strsim::damerau_levenshtein(it, first) == 1);
             let fix = near.map_or("put a word that has a colon in double quotes".into(), |it| {
                 format!("did you mean `{it}`?")
             });
@@ -71,9 +74,33 @@ fn path(written: &str) -> Result<String, String> {
     }
 }
 
+pub(super) fn known_dtype(contract: &Contract, name: &str) -> Result<(), String> {
+    contract
+        .dtype(name)
+        .map(drop)
+        .ok_or_else(|| format!("{} is not a dtype; `starplane schema` lists them", quote(name)))
+}
+
+/// A day is in a range whole, or not at all.
+fn mend_bound(bound: &mut UserInputBound, is_upper: bool) -> Result<(), String> {
+    let is_inclusive = matches!(bound, UserInputBound::Inclusive(_));
+    if let UserInputBound::Inclusive(text) | UserInputBound::Exclusive(text) = bound {
+        let is_days_end = !text.contains(':') && is_inclusive == is_upper;
+        let rest = SignedDuration::from_secs(if is_days_end { 24 * 60 * 60 - 1 } else { 0 });
+        *text = time(text)?.saturating_add(rest).map_err(|error| error.to_string())?.to_string();
+    }
+    Ok(())
+}
+
 fn mend(tree: &mut UserInputAst) -> Result<(), String> {
     let leaf = match tree {
-        UserInputAst::Clause(parts) => return parts.iter_mut().try_for_each(|it| mend(&mut it.1)),
+        UserInputAst::Clause(parts) => {
+            // By itself, tantivy takes what is only excluded to match nothing.
+            if parts.iter().all(|it| it.0 == Some(Occur::MustNot)) {
+                parts.push((Some(Occur::Must), UserInputLeaf::All.into()));
+            }
+            return parts.iter_mut().try_for_each(|it| mend(&mut it.1));
+        }
         UserInputAst::Boost(inner, _) => return mend(inner),
         UserInputAst::Leaf(leaf) => &mut **leaf,
     };
@@ -90,15 +117,13 @@ fn mend(tree: &mut UserInputAst) -> Result<(), String> {
         {
             return Err(format!("{} has no letter or digit to search for", quote(&it.phrase)));
         }
+        UserInputLeaf::Literal(it) if it.field_name.as_deref() == Some("dtype") => {
+            return known_dtype(&Contract::starintel(), &it.phrase);
+        }
         UserInputLeaf::Literal(it) => &mut it.field_name,
         UserInputLeaf::Set { field, .. } => field,
         UserInputLeaf::Range { field, lower, upper } if field.as_deref() == Some(DATE) => {
-            for bound in [lower, upper] {
-                if let UserInputBound::Inclusive(text) | UserInputBound::Exclusive(text) = bound {
-                    *text = time(text)?.to_string();
-                }
-            }
-            return Ok(());
+            return mend_bound(lower, false).and_then(|()| mend_bound(upper, true));
         }
         UserInputLeaf::Range { .. } => return Err(format!("only `{DATE}` takes a range")),
         _ => {
@@ -123,7 +148,13 @@ pub(super) fn parse(text: &str, index: &Index, fields: &Fields) -> Result<Box<dy
                 .into(),
         );
     }
-    let mut tree = parse_query(text).map_err(|_| {
+    // An apostrophe in a word opens no quotation.
+    let letter = |(at, c): (usize, char)| {
+        let is_inside = text[..at].ends_with(char::is_alphanumeric)
+            && text[at + c.len_utf8()..].starts_with(char::is_alphanumeric);
+        if c == '\'' && is_inside { '’' } else { c }
+    };
+    let mut tree = parse_query(&String::from_iter(text.char_indices().map(letter))).map_err(|_| {
         format!("{} is not a query; close each quote and bracket, and put a word with punctuation in double quotes", quote(text))
     })?;
     mend(&mut tree)?;

@@ -1,5 +1,6 @@
 //! What counts as a word.
 
+use icu_normalizer::DecomposingNormalizerBorrowed;
 use tantivy::tokenizer::{AsciiFoldingFilter, TextAnalyzer, Token, TokenStream, Tokenizer};
 
 /// The digits of a SHA-512 are one word. A longer run is not indexed.
@@ -33,6 +34,12 @@ fn stands_alone(c: char) -> bool {
     matches!(c, '\u{e00}'..'\u{f00}' | '\u{1780}'..'\u{1800}' | '\u{2e80}'..'\u{a000}' | '\u{f900}'..'\u{fb00}' | '\u{20000}'..'\u{32400}')
 }
 
+/// The marks that writers of Latin, Greek, Cyrillic, Hebrew and Arabic letters may leave out.
+#[inline]
+fn is_accent(c: char) -> bool {
+    matches!(c, '\u{300}'..='\u{36f}' | '\u{591}'..='\u{5bd}' | '\u{5c1}'..='\u{5c2}' | '\u{64b}'..='\u{65f}' | '\u{670}')
+}
+
 impl TokenStream for Stream<'_> {
     fn advance(&mut self) -> bool {
         let Self { text, token } = self;
@@ -43,7 +50,7 @@ impl TokenStream for Stream<'_> {
             let length = match stands_alone(first) {
                 true => first.len_utf8(),
                 false => rest
-                    .find(|it: char| !it.is_alphanumeric() || stands_alone(it))
+                    .find(|it: char| !it.is_alphanumeric() && !is_accent(it) || stands_alone(it))
                     .unwrap_or(rest.len()),
             };
             token.offset_from = token.offset_to + skipped;
@@ -56,7 +63,12 @@ impl TokenStream for Stream<'_> {
                     token.text.push_str(word);
                     token.text.make_ascii_lowercase();
                 }
-                word => token.text.extend(word.chars().flat_map(char::to_lowercase)),
+                word => {
+                    let parts =
+                        DecomposingNormalizerBorrowed::new_nfd().normalize_iter(word.chars());
+                    let letters = parts.filter(|it| !is_accent(*it)).flat_map(char::to_lowercase);
+                    token.text.extend(letters.map(|it| if it == 'ς' { 'σ' } else { it }));
+                }
             }
             return true;
         }
