@@ -25,7 +25,9 @@ def fails(node: Node, *arguments: str) -> str:
 def ask(node: Node, key: bytes, path: str, body: Json | None = None) -> tuple[int, Any]:
     headers = {"Authorization": f"Bearer {key.decode()}", "Content-Type": "application/json"}
     with closing(http.client.HTTPConnection(node.address)) as connection:
-        connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
+        connection.request(
+            "POST" if body else "GET", path, json.dumps(body) if body else None, headers
+        )
         response = connection.getresponse()
         return response.status, json.load(response)
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from itertools import dropwhile, islice
+from itertools import islice
 from typing import Any
 
 import pika
@@ -215,7 +215,8 @@ def test_events_and_manifests_name_each_actor(node: Node, broker: Broker) -> Non
         == "category=invalid_json"
     )
 
-    first = [it.body for it in islice(broker.messages(manifests), 6)]
+    actors = sum(len(domain["subdomains"]) for domain in node.status()["domains"])
+    first = [it.body for it in islice(broker.messages(manifests), actors)]
     semantic = first[1]["extensions"]["starintel.actor_manifest.v1"]["semantic"].copy()
     digest, canonical = (
         semantic.pop("digest"),
@@ -225,10 +226,9 @@ def test_events_and_manifests_name_each_actor(node: Node, broker: Broker) -> Non
     node.stop()
     assert next(it for it in events if it.key == "event.service-shutdown")
     node.start(config)
-    again = dropwhile(lambda it: it.body["_id"] != first[0]["_id"], broker.messages(manifests))
-    assert [it.body for it in islice(again, 6)] == first
+    assert [it.body for it in islice(broker.messages(manifests), actors)] == first
     wait_until(broker.is_settled)
-    assert (len(node.stored()), len(node.quarantine())) == (6, 1)
+    assert (len(node.stored()), len(node.quarantine())) == (actors, 1)
 
 
 def test_an_authority_keeps_events_in_couchdb(
