@@ -118,7 +118,7 @@ fn check_affinity(host: &Host, config: &str, adjust: impl FnOnce(&mut starplane:
                         cores.pins(&cores.store)
                     }
                     ("http" | "zeromq", _) => cores.pins(&cores.bridges),
-                    ("search" | "resolution" | "segment_updater" | "thrd", _) => {
+                    ("search" | "resolution" | "segment_updater" | "thrd" | "docstore", _) => {
                         cores.pins(&cores.services)
                     }
                     (tantivy, _) if tantivy.starts_with("merge_") => cores.pins(&cores.services),
